@@ -1,0 +1,1 @@
+"""Expressions: the parser, the rules of differentiation, derivations and their checker."""

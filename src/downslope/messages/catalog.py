@@ -1,0 +1,81 @@
+"""Keyed wording. The key `fit.converged` is the table `[converged]` in `wording/fit.toml`.
+
+A table holds one `str.format` template for each language. `en_one` replaces `en` when the value `count` is 1.
+"""
+
+import os
+import re
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from pathlib import Path
+
+LANGUAGES = ("en", "zh")
+WORDING = Path(__file__).parent / "wording"
+
+_chosen: ContextVar[str | None] = ContextVar("language", default=None)
+# Control characters, line separators and the marks that reorder text.
+_ACTIVE_CHARACTERS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def current_language() -> str:
+    """The language set by `speaking`, or else the locale's."""
+    locale = os.environ.get("LC_ALL") or os.environ.get("LC_MESSAGES") or os.environ.get("LANG") or ""
+    return _chosen.get() or ("zh" if locale.lower().startswith("zh") else "en")
+
+
+@contextmanager
+def speaking(language: str | None) -> Iterator[None]:
+    """Word messages in `language` inside the block. None changes nothing."""
+    if language is not None and language not in LANGUAGES:
+        from downslope.messages.errors import InputError
+
+        raise InputError("common.bad_choice", option="lang", value=language, choices=LANGUAGES)
+    token = _chosen.set(language or _chosen.get())
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
+
+
+def plain(text: str) -> str:
+    """A user's text with its control characters spelled out, so that a terminal shows them and does not obey them."""
+    return _ACTIVE_CHARACTERS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+@cache
+def _templates(area: str) -> dict[str, dict[str, str]]:
+    return tomllib.loads((WORDING / f"{area}.toml").read_text(encoding="utf-8"))
+
+
+class Message:
+    """Something to say, with no language yet. `str` words it.
+
+    Values may be numbers, text (made `plain`), other messages, or lists and tuples of these.
+    """
+
+    def __init__(self, key: str, /, **values: object) -> None:
+        self.key = key
+        self.values = values
+
+    def __str__(self) -> str:
+        area, name = self.key.split(".")
+        forms, language = _templates(area)[name], current_language()
+        template = forms.get(f"{language}_one", forms[language]) if self.values.get("count") == 1 else forms[language]
+        return template.format_map({field: _worded(value) for field, value in self.values.items()})
+
+    def __repr__(self) -> str:
+        return f"Message({self.key!r}, **{self.values!r})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Message) and (self.key, self.values) == (other.key, other.values)
+
+
+def _worded(value: object) -> object:
+    if isinstance(value, list | tuple):
+        return str(Message("common.list_separator")).join(str(_worded(item)) for item in value)
+    if isinstance(value, str | os.PathLike):
+        return plain(str(value))
+    return str(value) if isinstance(value, Message) else value

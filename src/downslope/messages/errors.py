@@ -1,0 +1,34 @@
+"""The one exception and the one warning that downslope raises."""
+
+from collections.abc import Sequence
+from difflib import get_close_matches
+from functools import partial
+from typing import Any
+
+from downslope.messages.catalog import Message
+
+_NAMES_LISTED = 12
+
+
+class InputError(ValueError):
+    """Bad input or usage. The message names the cause and the remedy."""
+
+    def __init__(self, key: str, /, **values: object) -> None:
+        self.message = Message(key, **values)
+        super().__init__(str(self.message))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(type(self), self.message.key, **self.message.values), ()
+
+
+class ConvergenceWarning(UserWarning):
+    """A descent ended without an answer. The result that it returns says why."""
+
+
+def unknown_name(name: str, known: Sequence[str]) -> Message:
+    """What to try in place of `name`: the nearest known name, or else the first few."""
+    by_folded = {other.casefold(): other for other in known}
+    if nearest := get_close_matches(name.casefold(), by_folded, n=1):
+        return Message("common.did_you_mean", name=by_folded[nearest[0]])
+    listed = [*known[:_NAMES_LISTED], "…"] if len(known) > _NAMES_LISTED else list(known)
+    return Message("common.choose_from", choices=listed)

@@ -1,0 +1,1 @@
+"""Files and data frames, read as blocks of named numbers and categories."""

@@ -1,10 +1,14 @@
 """What a table is to the layers above: a schema, and blocks of rows encoded by it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
+
+MAX_COLUMNS = 10_000
+MAX_LEVELS = 10_000
 
 
 @dataclass(frozen=True)
@@ -14,6 +18,30 @@ class Column:
     name: str
     kind: Literal["number", "date", "category"] = "number"
     levels: tuple[str, ...] = ()
+    decimal: str = "."
+    """The training table's decimal mark, which settles a later file that is ambiguous by itself."""
+    date_order: str | None = None
+    """Likewise "dmy", "mdy" or "ymd", if the training table's dates needed an order."""
+
+    def to_json(self) -> dict[str, Any]:
+        optional = {
+            "levels": list(self.levels),
+            "decimal": self.decimal if self.decimal != "." else None,
+            "date_order": self.date_order,
+        }
+        return {"name": self.name, "kind": self.kind} | {key: value for key, value in optional.items() if value}
+
+    @classmethod
+    def from_json(cls, document: object) -> Self:
+        fields = _fields(document, ("name", "kind"), ("levels", "decimal", "date_order"))
+        column = cls(**fields | {"levels": _texts(fields.get("levels", []), "levels")})
+        _require(isinstance(column.name, str), "name")
+        _require(column.kind in ("number", "date", "category"), "kind")
+        _require(bool(column.levels) == (column.kind == "category"), "levels")
+        _require(len(set(column.levels)) == len(column.levels), "levels")
+        _require(column.decimal in (".", ","), "decimal")
+        _require(column.date_order in (None, "dmy", "mdy", "ymd"), "date_order")
+        return column
 
 
 @dataclass(frozen=True)
@@ -24,6 +52,25 @@ class Schema:
     target: Column
     weights: str | None = None
     na: tuple[str, ...] = ()
+    headerless_width: int | None = None
+    """How many columns the training file had, if it had no header."""
+
+    def to_json(self) -> dict[str, Any]:
+        optional = {"weights": self.weights, "na": list(self.na) or None, "headerless_width": self.headerless_width}
+        required = {"features": [column.to_json() for column in self.features], "target": self.target.to_json()}
+        return required | {key: value for key, value in optional.items() if value is not None}
+
+    @classmethod
+    def from_json(cls, document: object) -> Self:
+        """The inverse of `to_json`. Raises ValueError, naming the field, on anything else."""
+        fields = _fields(document, ("features", "target"), ("weights", "na", "headerless_width"))
+        _require(isinstance(fields["features"], list), "features")
+        features = tuple(Column.from_json(column) for column in fields["features"])
+        weights, width = fields.get("weights"), fields.get("headerless_width")
+        _require(len({column.name for column in features}) == len(features), "features")
+        _require(weights is None or isinstance(weights, str), "weights")
+        _require(width is None or (type(width) is int and 0 < width <= MAX_COLUMNS), "headerless_width")
+        return cls(features, Column.from_json(fields["target"]), weights, _texts(fields.get("na", []), "na"), width)
 
 
 @dataclass(frozen=True)
@@ -51,3 +98,20 @@ class Block:
             positions = positions.start + positions.step * rows if isinstance(positions, range) else positions[rows]
         weights = None if self.weights is None else self.weights[rows]
         return type(self)(self.numbers[rows], self.codes[rows], self.target[rows], weights, positions)
+
+
+def _require(holds: bool, field: str) -> None:
+    if not holds:
+        raise ValueError(f"schema: {field}")
+
+
+def _fields(document: Any, required: Sequence[str], optional: Sequence[str]) -> dict[str, Any]:
+    _require(isinstance(document, dict), ", ".join(required))
+    for field in (*required, *document):
+        _require(field in document and field in (*required, *optional), field)
+    return dict(document)
+
+
+def _texts(items: Any, field: str) -> tuple[str, ...]:
+    _require(isinstance(items, list) and all(isinstance(item, str) for item in items), field)
+    return tuple(items)

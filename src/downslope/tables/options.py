@@ -1,0 +1,46 @@
+"""The options that settle how a file is read."""
+
+import codecs
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from downslope.messages import InputError
+
+Progress = Callable[[int, float | None], None]
+"""Called during a pass over a streamed file, with the rows read so far and the fraction of the pass done."""
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """Each is worked out from the file when it is None."""
+
+    sheet: str | int | None = None
+    """A workbook's sheet, by name or by number from 1."""
+    encoding: str | None = None
+    separator: str | None = None
+    """One character, "tab", or "space" for any run of spaces and tabs."""
+    decimal: str | None = None
+    header: int | None = None
+    """The line that holds the column names, from 1; or 0 if there is none."""
+    date_order: str | None = None
+
+    def __post_init__(self) -> None:
+        for option, value, choices in (
+            ("--decimal", self.decimal, (".", ",")),
+            ("--date-order (date_order=)", self.date_order, ("dmy", "mdy", "ymd")),
+        ):
+            if value is not None and value not in choices:
+                raise InputError("common.bad_choice", option=option, value=value, choices=[f"'{c}'" for c in choices])
+        if self.header is not None and (type(self.header) is not int or self.header < 0):
+            raise InputError("tables.bad_header", value=str(self.header))
+        mark = self.separator_character
+        if mark is not None and (len(mark) != 1 or not mark.isascii() or mark in '"\r\n'):
+            raise InputError("tables.bad_separator", value=mark)
+        try:
+            "".encode(codecs.lookup(self.encoding or "utf-8").name)
+        except (LookupError, ValueError):
+            raise InputError("tables.bad_encoding", value=self.encoding) from None
+
+    @property
+    def separator_character(self) -> str | None:
+        return {"tab": "\t", "\\t": "\t", "space": " "}.get(self.separator or "", self.separator)

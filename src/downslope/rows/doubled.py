@@ -1,0 +1,150 @@
+"""Double-double arrays: each value is the unevaluated sum of two float64, which gives about 32 digits."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+ROUNDING = 2.0**-53
+"""The largest relative error of one float64 operation."""
+DOUBLED_ROUNDING = 2.0**-100
+"""The error of a double-double inner product, relative to the product of its factors' norms."""
+
+# Slices of 21 bits have products of 42 bits, so float64 adds 1,024 such products without rounding.
+_SLICE_BITS, _EXACT_TERMS = 21, 1024
+_PANEL_VALUES = 2**20
+
+
+def _two_sum(a: Any, b: Any) -> tuple[Floats, Floats]:
+    """Knuth: a + b, and exactly what its rounding lost."""
+    total = a + b
+    b_part = total - a
+    return total, (a - (total - b_part)) + (b - b_part)
+
+
+def _halves(a: Any) -> tuple[Floats, Floats]:
+    """Veltkamp: two parts of 26 bits, whose products are exact."""
+    spread = a * (2.0**27 + 1)
+    high = spread - (spread - a)
+    return high, a - high
+
+
+class Doubled:
+    """`high + low`, where `high` is that sum rounded to float64."""
+
+    __slots__ = ("high", "low")
+    __array_ufunc__ = None  # so that `array * doubled` comes here too
+
+    def __init__(self, high: Any, low: Any = None) -> None:
+        self.high: Floats = np.asarray(high, dtype=np.float64)
+        self.low: Floats = np.zeros_like(self.high) if low is None else np.asarray(low, dtype=np.float64)
+
+    @classmethod
+    def of_sum(cls, a: Any, b: Any) -> Self:
+        return cls(*_two_sum(a, b))
+
+    def __len__(self) -> int:
+        return len(self.high)
+
+    def __getitem__(self, index: Any) -> "Doubled":
+        return Doubled(self.high[index], self.low[index])
+
+    def __setitem__(self, index: Any, value: "Doubled") -> None:
+        self.high[index], self.low[index] = value.high, value.low
+
+    @property
+    def T(self) -> "Doubled":
+        return Doubled(self.high.T, self.low.T)
+
+    def copy(self) -> "Doubled":
+        return Doubled(self.high.copy(), self.low.copy())
+
+    def scaled(self, power_of_two: Any) -> "Doubled":
+        return Doubled(self.high * power_of_two, self.low * power_of_two)
+
+    def __neg__(self) -> "Doubled":
+        return Doubled(-self.high, -self.low)
+
+    def __add__(self, other: Any) -> "Doubled":
+        high, low = _parts(other)
+        total, lost = _two_sum(self.high, high)
+        return Doubled.of_sum(total, lost + (self.low + low))
+
+    def __sub__(self, other: Any) -> "Doubled":
+        return self + -other
+
+    def __mul__(self, other: Any) -> "Doubled":
+        high, low = _parts(other)
+        product = self.high * high
+        (a1, a2), (b1, b2) = _halves(self.high), _halves(high)
+        lost = ((a1 * b1 - product) + a1 * b2 + a2 * b1) + a2 * b2  # Dekker
+        return Doubled.of_sum(product, lost + (self.high * low + self.low * high))
+
+    def __truediv__(self, other: "Doubled") -> "Doubled":
+        quotient = self.high / other.high
+        return Doubled.of_sum(quotient, (self - other * quotient).high / other.high)
+
+    def sqrt(self) -> "Doubled":
+        root = Doubled(np.sqrt(self.high))
+        return Doubled.of_sum(root.high, (self - root * root).high / (2 * root.high))
+
+    def sum(self) -> "Doubled":
+        """The sum along the first axis, added in pairs."""
+        if len(self) == 0:
+            return Doubled(self.high.sum(axis=0))
+        rest = self
+        while len(rest) > 1:
+            half = len(rest) // 2
+            pairs = rest[:half] + rest[half : 2 * half]
+            if len(rest) % 2:
+                pairs[:1] = pairs[:1] + rest[-1:]
+            rest = pairs
+        return rest[0]
+
+    def dot(self, vector: Any) -> "Doubled":
+        """This matrix times a vector, a panel at a time to bound the memory."""
+        result = Doubled(np.empty(len(self)))
+        height = max(1, _PANEL_VALUES // max(1, len(vector)))
+        for top in range(0, len(self), height):
+            result[top : top + height] = (self[top : top + height] * vector).T.sum()
+        return result
+
+
+def _parts(value: Any) -> tuple[Any, Any]:
+    return (value.high, value.low) if isinstance(value, Doubled) else (value, 0.0)
+
+
+def _slices(matrix: Doubled, bits: int, count: int) -> tuple[list[Floats], list[Floats]]:
+    """Cut each column into `count` slices of `bits` bits on one grid. Also gives what remains after each cut."""
+    exponent = np.frexp(np.abs(matrix.high).max(axis=0))[1]
+    slices, remainders, rest = [], [], matrix
+    for cut in range(1, count + 1):
+        # Adding and removing a large number rounds to that number's last bit.
+        large = np.ldexp(1.5, exponent + 52 - cut * bits)
+        slices.append((rest.high + large) - large)
+        rest = Doubled.of_sum(rest.high - slices[-1], rest.low)
+        remainders.append(rest.high)
+    return slices, remainders
+
+
+def inner_products(left: Doubled, right: Doubled) -> Doubled:
+    """leftᵀ · right at the speed of BLAS, by Ozaki's splitting: the products of leading slices are exact."""
+    if len(left) > _EXACT_TERMS:
+        half = len(left) // 2
+        return inner_products(left[:half], right[:half]) + inner_products(left[half:], right[half:])
+    a, a_rest = _slices(left, _SLICE_BITS, 3)
+    b, b_rest = (a, a_rest) if right is left else _slices(right, _SLICE_BITS, 3)
+    # These terms are below 2⁻⁶³ of the whole, so their rounding does not matter.
+    tail = a[0].T @ b_rest[2] + a[1].T @ b_rest[1] + a[2].T @ b_rest[0] + a_rest[2].T @ right.high
+    third = a[0].T @ b[2] + a[1].T @ b[1] + a[2].T @ b[0]
+    second = a[0].T @ b[1] + a[1].T @ b[0]
+    return Doubled.of_sum(third, tail) + second + a[0].T @ b[0]
+
+
+def summed_exactly(add_rows: Callable[[Floats], Floats], values: Doubled) -> Doubled:
+    """Apply `add_rows`, which only adds up chosen rows of its argument, with no rounding to speak of."""
+    (first, second), (_, rest) = _slices(values, 52 - len(values).bit_length(), 2)
+    return Doubled.of_sum(add_rows(second), add_rows(rest)) + add_rows(first)

@@ -1,0 +1,154 @@
+"""Rows in memory and rows in a stream. Both run a pass as one map over chunks and a merge of the results."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
+from typing import Protocol, Self, TypeVar
+
+import numpy as np
+
+from downslope.rows.threads import map_in_order
+from downslope.tables.schema import Block
+
+COMPILE_FROM_VALUES = 2_000_000
+"""Smaller inputs stay on NumPy, and compile nothing."""
+
+_CHUNK_VALUES, _CHUNK_ROWS = 2**22, range(4096, 2**19)
+_RUN = 32  # a sample is made of runs of neighbouring rows, so that it shows serial correlation
+
+
+class Mergeable(Protocol):
+    def __add__(self, other: Self, /) -> Self: ...
+
+
+Result = TypeVar("Result", bound=Mergeable)
+
+
+def _joined(blocks: list[Block]) -> Block:
+    if len(blocks) == 1:
+        return blocks[0]
+    weights = [block.weights for block in blocks if block.weights is not None]
+    return Block(
+        np.concatenate([block.numbers for block in blocks]),
+        np.concatenate([block.codes for block in blocks]),
+        np.concatenate([block.target for block in blocks]),
+        np.concatenate(weights) if weights else None,
+        np.concatenate([np.asarray(block.positions, dtype=np.int64) for block in blocks]),
+    )
+
+
+def _present(block: Block) -> Block:
+    """A row of weight 0 counts as absent."""
+    return block if block.weights is None or block.weights.all() else block.take(np.flatnonzero(block.weights))
+
+
+def _runs(block: Block, first_row: int, stride: int) -> Block:
+    """The rows of every `stride`-th run of the whole input, of which this block starts at `first_row`."""
+    period = _RUN * stride
+    rows = (np.arange(-(first_row % period), len(block), period)[:, None] + np.arange(_RUN)).ravel()
+    return block.take(rows[(rows >= 0) & (rows < len(block))])
+
+
+class Rows(ABC):
+    """The rows of a fit. Nothing above this layer knows where they live."""
+
+    compiled = False
+    """Whether passes are long enough to repay the compiled kernels."""
+    threads = 1
+
+    @abstractmethod
+    def blocks(self) -> Iterable[Block]: ...
+
+    @abstractmethod
+    def preview(self, size: int) -> Block:
+        """About `size` rows, to be had before any pass. They guide the first pass, and decide no result."""
+
+    @abstractmethod
+    def sample(self, size: int) -> Block:
+        """About `size` rows from all over the input, or all if there are no more. Needs a finished pass."""
+
+    def chunks(self) -> Iterator[Block]:
+        """Pieces whose boundaries depend on the data's shape alone, never on the number of threads."""
+        for block in self.blocks():
+            rows = _CHUNK_VALUES // (block.numbers.shape[1] + 1)
+            count = -(-len(block) // min(max(rows, _CHUNK_ROWS.start), _CHUNK_ROWS.stop))
+            if self.compiled:  # equal shares for 2, 4 or 8 threads
+                count += -count % min(8, 2 ** (len(block) // 1024).bit_length())
+            for start, stop in pairwise(len(block) * part // max(count, 1) for part in range(count + 1)):
+                if len(chunk := _present(block.take(slice(start, stop)))):
+                    yield chunk
+
+    def reduce(self, task: Callable[[Block], Result]) -> Result:
+        """The sum of `task` over the chunks, added in pairs so that rounding grows only with the log of their count."""
+
+        def quietly(chunk: Block) -> Result:
+            with np.errstate(all="ignore"):  # a value that is not finite shows in the result
+                return task(chunk)
+
+        partial: list[Result] = []
+        for count, result in enumerate(map_in_order(quietly, self.chunks(), self.threads), 1):
+            for _ in range((count & -count).bit_length() - 1):
+                result = partial.pop() + result
+            partial.append(result)
+        return sum(reversed(partial[:-1]), partial[-1])
+
+    def shuffled(self, size: int, random: np.random.Generator) -> Iterator[Block]:
+        """Mini-batches without end. Each round takes every row once; a stream is shuffled within its blocks."""
+        while True:
+            for block in self.blocks():
+                order = random.permutation(len(block) if block.weights is None else np.flatnonzero(block.weights))
+                for start in range(0, len(order), size):
+                    yield block.take(order[start : start + size])
+
+
+class RowsInMemory(Rows):
+    def __init__(self, blocks: list[Block]) -> None:
+        self._blocks = blocks
+        self.count = sum(map(len, blocks))
+        self.compiled = sum(block.numbers.size + len(block) for block in blocks) >= COMPILE_FROM_VALUES
+
+    def blocks(self) -> list[Block]:
+        return self._blocks
+
+    def preview(self, size: int) -> Block:
+        sample = self.sample(size)
+        return sample if len(sample) else next(self.chunks()).take(slice(size))
+
+    def sample(self, size: int) -> Block:
+        stride = -(-self.count // size)
+        if stride == 1:
+            return _present(_joined(self._blocks))
+        starts = np.cumsum([0, *map(len, self._blocks)])
+        return _present(
+            _joined([_runs(block, start, stride) for block, start in zip(self._blocks, starts, strict=False)])
+        )
+
+
+class StreamedRows(Rows):
+    """Rows that are read again for each pass. The first pass keeps a sample of at most `sample_size` of them."""
+
+    def __init__(self, read: Callable[[], Iterable[Block]], sample_size: int) -> None:
+        self._read = read
+        self._sample_size = sample_size
+        self._sample: Block | None = None
+
+    def blocks(self) -> Iterator[Block]:
+        if self._sample is not None:
+            yield from self._read()
+            return
+        kept: list[Block] = []
+        rows, stride = 0, 1
+        for block in self._read():
+            while (rows + len(block)) // stride > self._sample_size:
+                kept, stride = [_runs(_joined(kept), 0, 2)] if kept else [], 2 * stride
+            kept.append(_runs(block, rows, stride))
+            rows += len(block)
+            yield block
+        self._sample = _present(_joined(kept)) if kept else None
+
+    def preview(self, size: int) -> Block:
+        return RowsInMemory([next(self.chunks())]).sample(size)
+
+    def sample(self, size: int) -> Block:
+        assert self._sample is not None
+        return self._sample

@@ -1,0 +1,129 @@
+"""The triangular factor R of the curvature, RᵀR = G, and its inverse, which turns the valley into a round bowl."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from downslope.rows.basis import Basis, Indices
+from downslope.rows.doubled import DOUBLED_ROUNDING, ROUNDING, Doubled, Floats, inner_products
+
+_LAPACK_FROM = 200  # smaller problems are done before SciPy has loaded
+_PANEL = 32
+_POWER_STEPS = 6
+
+
+@dataclass(frozen=True)
+class Factor:
+    kept: Indices
+    root: Floats
+    """R: kept terms × all terms."""
+    whitener: Floats
+    """W = R⁻¹: all terms × kept terms, so that WᵀGW = I and WWᵀ·gradient points at the minimum."""
+    reach: float
+    """‖W‖ with each term scaled to unit size: how far the coefficients can move for a unit change in the fit."""
+    distortion: float
+    """An upper estimate of ‖WᵀGW − I‖ for the true G."""
+    redundant: dict[int, Floats] = field(default_factory=dict)
+    """For each dropped term, the combination of it and earlier terms that is zero."""
+    exact: bool = False
+
+
+def largest_gain(matrix: Floats, row_scale: Floats) -> float:
+    """An upper estimate of the spectral norm of `matrix` with its rows scaled."""
+    frobenius = float(np.sqrt(np.einsum("ij,ij->i", matrix, matrix) @ row_scale**2))
+    if matrix.shape[1] <= 16 or not 0 < frobenius < np.inf:
+        return frobenius
+    vector, gain = np.random.default_rng(0).standard_normal(matrix.shape[1]), 0.0
+    for _ in range(_POWER_STEPS):
+        image = row_scale * (matrix @ (vector / np.linalg.norm(vector)))
+        vector, gain = (row_scale * image) @ matrix, float(np.linalg.norm(image))
+    # To be low by half after these steps, the start must be almost square to the top singular vector.
+    return min(frobenius, 2.0 * gain)
+
+
+def _cholesky_and_inverse(gram: Floats) -> tuple[Floats, Floats]:
+    if len(gram) < _LAPACK_FROM:
+        root = np.linalg.cholesky(gram).T
+        return root, np.linalg.inv(root).astype(np.float64, copy=False)
+    from scipy.linalg import lapack
+
+    lower, failed = lapack.dpotrf(gram.T, lower=True, overwrite_a=True)
+    if failed:
+        raise np.linalg.LinAlgError
+    return lower.T, lapack.dtrtri(lower, lower=True)[0].T
+
+
+def _unit_vector(size: int, place: int) -> Floats:
+    return np.eye(1, size, place)[0]
+
+
+def float_factor(gram: Floats, terms: Indices, noise: float, resolution: Floats) -> Factor | None:
+    """Factor `terms` in float64, or give None if one of them may be redundant.
+
+    `noise` is the error of the scaled `gram`, and `resolution` the size below which each term is only rounding.
+    """
+    size, norms = len(gram), np.sqrt(np.diag(gram))
+    kept = terms[norms[terms] > 0]
+    whole = len(kept) == size
+    try:
+        root, whitener = _cholesky_and_inverse(gram.copy() if whole else gram[np.ix_(kept, kept)])
+    except np.linalg.LinAlgError:
+        return None
+    reach = largest_gain(whitener, norms[kept])
+    distortion = (noise + 4 * len(kept) * ROUNDING) * reach**2
+    # Column j of |W|, times R[j, j], holds the multiples of the earlier terms that come nearest to term j.
+    if not distortion < 0.25 or np.any(resolution[kept] @ np.abs(whitener) > 0.5):
+        return None
+    if not whole:
+        root, whitener = _spread_out(root.T, kept, size).T, _spread_out(whitener, kept, size)
+    zero_terms = {int(term): _unit_vector(size, term) for term in terms[norms[terms] == 0]}
+    return Factor(kept, root, whitener, reach, distortion, zero_terms)
+
+
+def _spread_out(matrix: Floats, rows: Indices, size: int) -> Floats:
+    full = np.zeros((size, matrix.shape[1]))
+    full[rows] = matrix
+    return full
+
+
+def exact_factor(sums: Doubled, weight: float, terms: Indices, resolution: Floats, basis: Basis) -> Factor:
+    """Factor `terms` in double-double, in order, dropping each that earlier ones give to within its resolution.
+
+    This R is the R of a QR factorisation of the rows, and as accurate: squaring the condition number uses up the
+    second half of the digits, not the first.
+    """
+    size, root_weight = len(sums), np.sqrt(weight)
+    norms = np.sqrt(np.diag(sums.high))
+    root, whitener = Doubled(np.zeros((len(terms), size))), np.zeros((size, len(terms)), order="F")
+    kept: list[int] = []
+    redundant: dict[int, Floats] = {}
+    for top in range(0, len(terms), _PANEL):
+        panel = terms[top : top + _PANEL]
+        rest = sums[panel, panel[0] :]  # what the kept terms leave unexplained of these rows
+        if kept:
+            rest = rest - inner_products(root[: len(kept), panel], root[: len(kept), panel[0] :])
+        for line, term in enumerate(panel):
+            count, pivot = len(kept), rest[line, term - panel[0]]
+            combination = _unit_vector(size, term) - whitener[:, :count] @ root.high[:count, term]
+            if pivot.high <= (root_weight * resolution @ np.abs(combination)) ** 2:
+                redundant[int(term)] = combination
+                continue
+            row = rest[line] / pivot.sqrt()
+            root[count, term:] = row[term - panel[0] :]
+            whitener[:, count] = combination / root.high[count, term]
+            rest[line + 1 :] = rest[line + 1 :] - row[panel[line + 1 :] - panel[0], None] * row
+            kept.append(int(term))
+    whitener = whitener[:, : len(kept)]
+    reach = largest_gain(whitener, norms)
+    distortion = len(kept) * reach * (4 * ROUNDING + DOUBLED_ROUNDING * reach)
+    whitener = _without_dropped_powers(whitener, redundant, basis) * root_weight
+    rows = root.high[: len(kept)] / root_weight
+    return Factor(np.array(kept, dtype=np.intp), rows, whitener, reach, distortion, redundant, exact=True)
+
+
+def _without_dropped_powers(whitener: Floats, redundant: dict[int, Floats], basis: Basis) -> Floats:
+    """A kept (x − shift)² would bring a dropped x back. Add the zero combination that takes it out again."""
+    if basis.terms.degree > 1:
+        for term, combination in reversed(redundant.items()):
+            whitener = whitener - np.outer(combination, basis.uncentred(whitener)[term])
+    return whitener

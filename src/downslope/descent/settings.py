@@ -1,0 +1,37 @@
+"""How a descent is asked to run, and what it reports."""
+
+from dataclasses import dataclass
+
+from downslope.descent.history import History
+from downslope.descent.loop import Limit, Status
+from downslope.messages import Message
+from downslope.rows.doubled import Doubled
+
+METHODS = ("auto", "batch", "momentum", "sgd", "adam")
+DEFAULT_TOLERANCE = 1e-9
+
+
+@dataclass(frozen=True)
+class Settings:
+    method: str = "auto"
+    rate: float | None = None
+    steps: int | None = None
+    min_decrease: float | None = None
+    standardize: bool = False
+    tol: float = DEFAULT_TOLERANCE
+    seed: int = 0
+    batch_size: int = 32
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Where a descent ended. `point` and `cost` are in the basis; the history is in the user's coordinates."""
+
+    point: Doubled
+    cost: float
+    status: Status
+    limit: Limit | None
+    error_bound: float | None
+    history: History
+    advice: tuple[Message, ...] = ()
+    max_stable_rate: float | None = None

@@ -2,7 +2,11 @@
 
 import typer
 
+from downslope.cli.fit import fit
+
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in (fit,):
+    app.command()(command)
 
 
 @app.callback()

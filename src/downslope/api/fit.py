@@ -1,0 +1,138 @@
+"""`Fit`: the result of `downslope.fit`, and what can be done with it."""
+
+import math
+import os
+from typing import Any
+
+import numpy as np
+
+from downslope.api import options
+from downslope.descent.history import History
+from downslope.descent.loop import Status
+from downslope.messages import InputError, current_language, speaking
+from downslope.results.inference import raw_covariance_root
+from downslope.results.record import Inference, Record
+from downslope.rows.doubled import Floats
+from downslope.show import summary
+from downslope.show.document import fit_document
+from downslope.show.layout import Page
+
+_SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
+
+
+class Fit:
+    """A fitted model, in the user's units. It holds no training rows.
+
+    Vectors follow `names`, without the intercept. Those that need standard errors are None when there are none.
+    """
+
+    def __init__(self, record: Record, history: History, lang: str) -> None:
+        self.record, self.history, self.lang = record, history, lang
+        self.sources: Any = ()
+        """The files that were fitted, which `save` will not overwrite."""
+        self.names: list[str] = list(record.names)
+        self.target: str = record.schema.target.name
+        self.intercept = float(record.theta[0])
+        self.coef: Floats = record.theta[1:].copy()
+        self.status: Status = record.status
+        self.converged: bool = record.status is Status.CONVERGED
+        self.error_bound: float | None = record.error_bound
+        self.cost: float = record.cost
+        self.steps: int = record.steps
+        self.max_stable_rate: float | None = record.max_stable_rate
+        self.r_squared: float = record.r_squared
+        self.adjusted_r_squared: float = record.adjusted_r_squared
+        self.rows_used: int = record.rows_used
+        self.rows_dropped: int = record.rows_dropped
+        inference = record.inference
+        self.std_errors: Floats | None = inference.errors[1:].copy() if inference else None
+        self.intercept_std_error: float | None = float(inference.errors[0]) if inference else None
+        self.residual_sd: float | None = inference.residual_sd if inference else None
+        self.f_statistic: float | None = inference.f_statistic if inference else None
+
+    @property
+    def dropped(self) -> dict[str, str]:
+        """Why each column or term that takes no part was left out."""
+        with speaking(self.lang):
+            return {name: str(reason) for name, reason in self.record.dropped.items()}
+
+    @property
+    def verdict(self) -> str:
+        with speaking(self.lang):
+            return " ".join(summary.verdict(self.record))
+
+    @property
+    def remarks(self) -> list[str]:
+        with speaking(self.lang):
+            return [*map(str, self.record.advice), *summary.remarks(self.record)]
+
+    @property
+    def t_values(self) -> Floats | None:
+        return self.record.inference.t_values(self.record.theta)[1:] if self.record.inference else None
+
+    @property
+    def p_values(self) -> Floats | None:
+        return self.record.inference.p_values(self.record.theta)[1:] if self.record.inference else None
+
+    @property
+    def f_p_value(self) -> float | None:
+        return self.record.inference.f_p_value if self.record.inference else None
+
+    @property
+    def cov(self) -> Floats | None:
+        """The covariance of `coef`."""
+        inference = self.record.inference
+        if inference is None:
+            return None
+        root = raw_covariance_root(self.record.model.basis, inference.covariance_root)[1:]
+        root[np.isnan(inference.errors[1:])] = np.nan
+        return root @ root.T
+
+    def _inference(self) -> Inference:
+        if self.record.inference is None:
+            with speaking(self.lang):
+                raise InputError("fit.no_inference")
+        return self.record.inference
+
+    def conf_int(self, level: float = 0.95) -> Floats:
+        """The lower and upper confidence limit of each coefficient, as two columns."""
+        options.share("level", level, 0.95)
+        reach = self._inference().multiplier(level) * self._inference().errors[1:]
+        return np.column_stack([self.coef - reach, self.coef + reach])
+
+    def to_frame(self, level: float = 0.95) -> Any:
+        """The coefficient table as a pandas frame, with the intercept's row first."""
+        options.share("level", level, 0.95)
+        try:
+            import pandas
+        except ImportError:
+            raise InputError("fit.missing_package", package="pandas") from None
+        theta, inference = self.record.theta, self.record.inference
+        columns = {"estimate": theta}
+        if inference:
+            reach = inference.multiplier(level) * inference.errors
+            columns |= {"std_error": inference.errors, "t": inference.t_values(theta), "p": inference.p_values(theta)}
+            columns |= {"lower": theta - reach, "upper": theta + reach}
+        return pandas.DataFrame(columns, index=["intercept", *self.names]).iloc[0 if self.record.has_intercept else 1 :]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `downslope fit --json` prints."""
+        with speaking(self.lang):
+            return fit_document(self.record)
+
+    def summary(self, lang: str | None = None) -> Page:
+        """The equation, the coefficient table, the verdict and the remarks, as text that a notebook shows as HTML."""
+        with speaking(lang or self.lang):
+            return Page.of([*summary.summary(self.record), summary.remarks(self.record)])
+
+    def trace(self, lang: str | None = None) -> Page:
+        """The table of step, θ, cost and gradient."""
+        places = range(0 if self.record.has_intercept else 1, len(self.names) + 1)
+        with speaking(lang or self.lang):
+            return Page.of([summary.trace(self.history, [f"θ{place}".translate(_SUBSCRIPTS) for place in places])])
+
+    def __repr__(self) -> str:
+        return f"<Fit of {self.target!r} on {len(self.names)} terms and {self.rows_used:,} rows: {self.status}>"
+
+    def _repr_html_(self) -> str:
+        return self.summary().html

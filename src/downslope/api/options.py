@@ -1,0 +1,110 @@
+"""Checks on the options of a descent, made before any data is read."""
+
+import math
+from collections.abc import Mapping, Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from downslope.descent.settings import METHODS, Settings
+from downslope.messages import InputError, unknown_name
+from downslope.rows.doubled import Floats
+
+Start = Sequence[float] | Mapping[str, float] | Floats | str | float
+
+
+def choice(option: str, value: Any, choices: Sequence[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError("common.bad_choice", option=option, value=str(value), choices=list(choices))
+
+
+def whole(option: str, value: Any, least: int, most: int = 2**63 - 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+        key = "fit.not_whole" if most < 2**63 - 1 else "fit.not_whole_from"
+        raise InputError(key, option=option, value=repr(value), least=least, most=most)
+
+
+def _is_finite(value: Any) -> bool:
+    return isinstance(value, Real) and math.isfinite(value)
+
+
+def positive(option: str, value: Any) -> None:
+    if not (_is_finite(value) and value > 0):
+        raise InputError("fit.not_positive", option=option, value=repr(value))
+
+
+def not_negative(option: str, value: Any) -> None:
+    if not (_is_finite(value) and value >= 0):
+        raise InputError("fit.negative", option=option, value=repr(value))
+
+
+def share(option: str, value: Any, example: float) -> None:
+    if not (_is_finite(value) and 0 < value < 1):
+        raise InputError("fit.not_a_share", option=option, value=repr(value), example=example)
+
+
+def descent_settings(
+    method: str | None,
+    rate: float | None,
+    steps: int | None,
+    min_decrease: float | None,
+    standardize: bool,
+    tol: float,
+    seed: int,
+    batch_size: int | None,
+) -> Settings:
+    if method is None:
+        method = "sgd" if batch_size is not None else "auto" if rate is None and min_decrease is None else "batch"
+    choice("method", method, METHODS)
+    share("tol", tol, 1e-9)
+    whole("seed", seed, 0)
+    if steps is not None:
+        whole("steps", steps, 0)
+    if rate is not None:
+        positive("rate", rate)
+    if min_decrease is not None:
+        not_negative("min_decrease", min_decrease)
+    if batch_size is not None:
+        whole("batch_size", batch_size, 1)
+    for option, value, wanted, applies in (
+        ("rate", rate, "batch", method != "auto"),
+        ("min_decrease", min_decrease, "batch", method != "auto"),
+        ("batch_size", batch_size, "sgd", method == "sgd"),
+    ):
+        if value is not None and not applies:
+            raise InputError("fit.needs_method", option=option, method=method, wanted=wanted)
+    return Settings(method, rate, steps, min_decrease, bool(standardize), tol, seed, batch_size or Settings.batch_size)
+
+
+def read_start(start: Start) -> dict[str, float] | list[float]:
+    """Values in order, as in 0,0 or a list; or by name, as in a=1,b=2 or a mapping."""
+    try:
+        given: Any = start
+        if isinstance(start, str):
+            given = dict(map(_name_and_value, start.split(","))) if "=" in start else start.split(",")
+        named = isinstance(given, Mapping)
+        values = [float(value) for value in (given.values() if named else np.ravel(given))]
+    except (TypeError, ValueError):
+        values = [math.nan]
+    if not all(map(math.isfinite, values)):
+        raise InputError("fit.bad_start", value=str(start))
+    return dict(zip(given, values, strict=True)) if named else values
+
+
+def _name_and_value(text: str) -> tuple[str, str]:
+    name, value = text.rsplit("=", 1)
+    return name.strip(), value
+
+
+def start_vector(start: Start | None, names: Sequence[str], default: float = 0.0) -> Floats:
+    """One value for each name. A start by name may leave some out."""
+    values = {} if start is None else read_start(start)
+    if isinstance(values, list):
+        if len(values) != len(names):
+            listed = [*names[:8], *["…"] * (len(names) > 8)]
+            raise InputError("fit.start_length", count=len(names), names=listed, given=len(values))
+        return np.array(values)
+    for name in values.keys() - set(names):
+        raise InputError("fit.start_name", name=str(name), hint=unknown_name(str(name), names))
+    return np.array([values.get(name, default) for name in names])

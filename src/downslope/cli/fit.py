@@ -1,0 +1,121 @@
+"""`downslope fit`."""
+
+import os
+import warnings
+from typing import Annotated, Any
+
+import typer
+
+from downslope.cli import flags
+from downslope.cli.common import NO_ANSWER, Json, Lang, print_json, remark, running
+from downslope.messages import ConvergenceWarning, Message
+
+
+def _column(help: str, metavar: str = "A,B") -> Any:
+    return typer.Option(help=help, metavar=metavar, rich_help_panel="Columns", show_default=False)
+
+
+def _model(*names: str, **details: Any) -> Any:
+    return typer.Option(*names, rich_help_panel="Model", **details)
+
+
+def _output(*names: str, **details: Any) -> Any:
+    return typer.Option(*names, rich_help_panel="Output", **details)
+
+
+def _split(lists: list[str] | None) -> list[str]:
+    return [name for names in lists or () for name in names.split(",")]
+
+
+def fit(
+    files: flags.Files,
+    target: Annotated[str | None, _column("The column to predict. Default: the last.", "COL")] = None,
+    features: Annotated[list[str] | None, _column("Use only these columns.")] = None,
+    exclude: Annotated[list[str] | None, _column("Leave these columns out.")] = None,
+    categorical: Annotated[list[str] | None, _column("Treat these columns as categories.")] = None,
+    weights: Annotated[str | None, _column("The column of precision weights.", "COL")] = None,
+    na: Annotated[list[str] | None, _column("One more mark for a missing value. May be repeated.", "VALUE")] = None,
+    degree: Annotated[int, _model(help="Add each numeric column's powers up to this.", metavar="D")] = 1,
+    no_intercept: Annotated[bool, _model("--no-intercept", help="Fit no constant term.")] = False,
+    method: flags.Method = None,
+    rate: flags.Rate = None,
+    steps: flags.Steps = None,
+    start: flags.Start = None,
+    min_decrease: flags.MinDecrease = None,
+    standardize: flags.Standardize = False,
+    tol: flags.Tol = 1e-9,
+    seed: flags.Seed = 0,
+    batch_size: flags.BatchSize = None,
+    threads: flags.Threads = None,
+    trace: flags.Trace = False,
+    std_errors: Annotated[str, _output(help="classical, robust (HC1) or none.", metavar="KIND")] = "classical",
+    save: Annotated[str | None, _output(help="Write the model to this JSON file.", metavar="FILE")] = None,
+    json: Json = False,
+    lang: Lang = None,
+    sheet: flags.Sheet = None,
+    encoding: flags.Encoding = None,
+    separator: flags.Separator = None,
+    decimal: flags.Decimal = None,
+    header: flags.Header = None,
+    date_order: flags.DateOrder = None,
+) -> None:
+    """Fit a regression to a table, and say how far to trust it.
+
+    \b
+    downslope fit houses.csv --target price
+    downslope fit houses.csv --target price --features area --rate 0.1 --standardize --trace
+    """
+    if threads is not None and threads > 0:
+        os.environ["POLARS_MAX_THREADS"] = str(threads)  # read once, when Polars is imported
+    from downslope.api.fitting import fit
+    from downslope.show import summary
+    from downslope.show.document import history_document
+    from downslope.show.layout import Page
+    from downslope.show.progress import reading_progress
+
+    with running(lang), warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # the verdict and the exit status say it
+        with reading_progress() as progress:
+            result = fit(
+                files,
+                target=target,
+                features=_split(features) if features else None,
+                exclude=_split(exclude),
+                categorical=_split(categorical),
+                weights=weights,
+                na=na or (),
+                degree=degree,
+                intercept=not no_intercept,
+                method=method,
+                rate=rate,
+                steps=steps,
+                start=start,
+                min_decrease=min_decrease,
+                standardize=standardize,
+                tol=tol,
+                seed=seed,
+                batch_size=batch_size,
+                threads=threads,
+                std_errors=std_errors,
+                progress=progress,
+                sheet=sheet,
+                encoding=encoding,
+                separator=separator,
+                decimal=decimal,
+                header=header,
+                date_order=date_order,
+            )
+        record = result.record
+        if json:
+            print_json(result.to_dict() | ({"trace": history_document(result.history)} if trace else {}))
+        else:
+            print(*[result.trace()] * trace, Page.of(summary.summary(record)), sep="\n\n", flush=True)
+        if remarks := summary.remarks(record):
+            remark("\n".join(["", *remarks]))
+        if not record.has_answer:
+            if save is not None:
+                remark(Message("fit.cannot_save", status=record.status))
+            raise typer.Exit(NO_ANSWER)
+        if save is not None:
+            result.save(save)
+            remark(Message("fit.saved", path=save))

@@ -1,0 +1,94 @@
+"""What is known about a finished fit."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from downslope.descent.loop import Limit, Status
+from downslope.messages import Message
+from downslope.results.model import LinearModel
+from downslope.rows.doubled import Floats
+from downslope.tables.schema import Schema
+
+Words = Message | str
+"""A saved fit keeps its remarks as text."""
+
+
+@dataclass(frozen=True)
+class Inference:
+    """The uncertainty of the coefficients. Vectors have the intercept first, and NaN for a term that is not fitted."""
+
+    kind: str
+    errors: Floats
+    covariance_root: Floats
+    """F, such that FFᵀ is the covariance of the model's `point`."""
+    residual_sd: float
+    residual_df: int
+    model_df: int
+    f_statistic: float
+    exact_fit: bool
+    """The residuals are only rounding, so no test means anything."""
+
+    def t_values(self, theta: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            return np.full_like(theta, np.nan) if self.exact_fit else theta / self.errors
+
+    def p_values(self, theta: Floats) -> Floats:
+        p_values: Floats = 2 * _special().stdtr(self.residual_df, -np.abs(self.t_values(theta)))
+        return p_values
+
+    def multiplier(self, level: float) -> float:
+        """How many standard errors a two-sided interval reaches."""
+        return float(-_special().stdtrit(self.residual_df, (1 - level) / 2))
+
+    @property
+    def f_p_value(self) -> float:
+        return float(_special().fdtrc(self.model_df, self.residual_df, self.f_statistic))
+
+
+def _special() -> Any:
+    import scipy.special  # takes longer to load than a small fit takes to run
+
+    return scipy.special
+
+
+@dataclass(frozen=True)
+class Record:
+    schema: Schema
+    model: LinearModel
+    theta: Floats
+    """In the user's units. Entry 0 is the intercept, or 0."""
+    standardised_theta: Floats | None
+    equation_digits: int
+    """How many digits the coefficients need for the printed equation to predict well."""
+    method: str
+    status: Status
+    limit: Limit | None
+    steps: int
+    error_bound: float | None
+    max_stable_rate: float | None
+    cost: float
+    r_squared: float
+    adjusted_r_squared: float
+    rows_used: int
+    rows_dropped: int
+    dropped: dict[str, Words]
+    advice: tuple[Words, ...]
+    notes: tuple[Words, ...]
+    """How the input was read."""
+    remarks: tuple[Words, ...]
+    inference: Inference | None
+
+    @property
+    def names(self) -> list[str]:
+        return self.model.basis.terms.names
+
+    @property
+    def has_intercept(self) -> bool:
+        return self.model.basis.terms.intercept
+
+    @property
+    def has_answer(self) -> bool:
+        """Converged, or stopped where the user asked."""
+        return self.status is Status.CONVERGED or self.limit in (Limit.STEPS, Limit.MIN_DECREASE)

@@ -1,0 +1,69 @@
+"""Numbers, tables and paragraphs, as plain text for a terminal and as HTML for a notebook."""
+
+import math
+from dataclasses import dataclass
+from html import escape
+from typing import Self
+
+from rich.cells import cell_len
+
+from downslope.messages import plain
+
+
+def number(value: float, digits: int = 6) -> str:
+    """`digits` significant digits, in a form that can be pasted into a program. NaN is left blank."""
+    if math.isnan(value):
+        return ""
+    text = f"{value + 0.0:.{digits}g}"
+    return f"{value:.0f}" if "e+" in text and abs(value) < 1e9 else text
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A table whose first column holds names and whose others hold numbers."""
+
+    header: list[str]
+    rows: list[list[str]]
+
+    def text(self) -> str:
+        lines = [[plain(cell) for cell in line] for line in (self.header, *self.rows)]
+        widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+
+        def padded(place: int, cell: str) -> str:
+            gap = " " * (widths[place] - cell_len(cell))
+            return gap + cell if place else cell + gap
+
+        return "\n".join("  ".join(padded(*cell) for cell in enumerate(line)).rstrip() for line in lines)
+
+    def html(self) -> str:
+        header = "".join(f'<th scope="col">{escape(cell)}</th>' for cell in self.header)
+        rows = (
+            f'<tr><th scope="row">{escape(name)}</th>{"".join(f"<td>{escape(cell)}</td>" for cell in cells)}</tr>'
+            for name, *cells in self.rows
+        )
+        return f"<table><thead><tr>{header}</tr></thead><tbody>{''.join(rows)}</tbody></table>"
+
+
+Part = Grid | list[str]
+"""A table, or the lines of a paragraph."""
+
+
+class Page(str):
+    """Text that shows itself at a prompt, and as HTML in a notebook."""
+
+    html: str
+
+    @classmethod
+    def of(cls, parts: list[Part]) -> Self:
+        parts = [part for part in parts if part]
+        page = cls("\n\n".join(part.text() if isinstance(part, Grid) else "\n".join(part) for part in parts))
+        body = (part.html() if isinstance(part, Grid) else f"<p>{'<br>'.join(map(escape, part))}</p>" for part in parts)
+        # The classes keep a notebook from typesetting a name that holds dollar signs.
+        page.html = f'<div class="tex2jax_ignore mathjax_ignore">{"".join(body)}</div>'
+        return page
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return self.html

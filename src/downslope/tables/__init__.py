@@ -3,40 +3,94 @@
 Importing this package does not import Polars, so that a fit of arrays never waits for it.
 """
 
-import os
-from collections.abc import Sequence
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 from downslope.tables.encoding import text_encoding
-from downslope.tables.options import Progress, ReadOptions
+from downslope.tables.options import Progress, ReadOptions, paths_of
+from downslope.tables.replace import StrPath, replacing
 from downslope.tables.schema import Block, Column, Schema
 
 if TYPE_CHECKING:
+    from downslope.tables.new_rows import NewRows
     from downslope.tables.table import Table
+    from downslope.tables.writer import PredictionWriter
 
-__all__ = ["Block", "Column", "Progress", "ReadOptions", "Schema", "is_table", "open_table", "text_encoding"]
+__all__ = [
+    "Block",
+    "Column",
+    "Progress",
+    "ReadOptions",
+    "Schema",
+    "is_table",
+    "open_new_rows",
+    "open_table",
+    "prediction_writer",
+    "replacing",
+    "text_encoding",
+]
+
+Names = Iterable[str | float] | str | float | None
 
 
 def is_table(source: object) -> bool:
     """Whether `source` is a path, a list of paths, "-" or a data frame."""
-    if isinstance(source, list | tuple):
-        return bool(source) and all(isinstance(item, str | os.PathLike) for item in source)
-    return isinstance(source, str | os.PathLike) or hasattr(type(source), "columns")
+    return paths_of(source) is not None or hasattr(type(source), "columns") or hasattr(type(source), "schema")
 
 
 def open_table(
     source: Any,
     *,
     target: Any = None,
-    features: Sequence[str] | None = None,
-    exclude: Sequence[str] = (),
-    categorical: Sequence[str] = (),
+    features: Names = None,
+    exclude: Names = (),
+    categorical: Names = (),
     weights: Any = None,
-    na: Sequence[str] = (),
+    na: Names = (),
     progress: Progress | None = None,
     **reading: Any,
 ) -> "Table":
-    """Choose and encode the columns of `source`. `reading` holds the fields of `ReadOptions`."""
+    """Choose and encode the columns of `source`. `reading` holds fields of `ReadOptions`.
+
+    `target` and `weights` are column names or, with a frame, arrays of its length.
+    """
     from downslope.tables.table import Table
 
-    return Table(source, target, features, exclude, weights)
+    lists = {"features": _texts(features), "exclude": _texts(exclude), "categorical": _texts(categorical)}
+    return Table(source, {"target": target, "weights": weights}, lists, _marks(na), ReadOptions(**reading), progress)
+
+
+def open_new_rows(
+    source: Any,
+    schema: Schema,
+    *,
+    with_target: bool = False,
+    unseen: str = "missing",
+    na: Names = (),
+    progress: Progress | None = None,
+    **reading: Any,
+) -> "NewRows":
+    """Every row of `source`, in batches encoded by `schema`. `na` adds to the schema's marks."""
+    from downslope.tables.new_rows import NewRows
+
+    return NewRows(source, schema, with_target, unseen, _marks(na), ReadOptions(**reading), progress)
+
+
+def prediction_writer(
+    output: StrPath | None, inputs: Iterable[StrPath] = ()
+) -> "AbstractContextManager[PredictionWriter]":
+    """Write batches with their predictions to `output`, or to standard output if it is None."""
+    from downslope.tables.writer import writing
+
+    return writing(output, inputs)
+
+
+def _texts(given: Names) -> tuple[str, ...]:
+    if given is None:
+        return ()
+    return tuple(map(str, given)) if isinstance(given, Iterable) and not isinstance(given, str) else (str(given),)
+
+
+def _marks(given: Names) -> tuple[str, ...]:
+    return tuple(mark.strip() for mark in _texts(given))

@@ -1,7 +1,7 @@
 """Which encoding some bytes are in."""
 
 # Left to choose among all the encodings that it knows, the library misreads cp1252 and short GBK.
-_CANDIDATES = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "gb18030", "cp1252"]
+_CANDIDATES = ["utf_8", "utf_16", "gb18030", "cp1252"]
 
 
 def text_encoding(sample: bytes) -> str:
@@ -11,5 +11,6 @@ def text_encoding(sample: bytes) -> str:
     """
     from charset_normalizer import from_bytes
 
-    best = from_bytes(sample, cp_isolation=_CANDIDATES, preemptive_behaviour=False).best()
+    # A table is full of punctuation, which the default threshold takes for a sign of wrong decoding.
+    best = from_bytes(sample, cp_isolation=_CANDIDATES, threshold=1.0, preemptive_behaviour=False).best()
     return "utf-8-sig" if best is None or best.encoding == "utf_8" else best.encoding

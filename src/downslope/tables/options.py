@@ -1,8 +1,10 @@
-"""The options that settle how a file is read."""
+"""What a caller passes in: paths, and the options that settle how a file is read."""
 
 import codecs
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from downslope.messages import InputError
 
@@ -44,3 +46,11 @@ class ReadOptions:
     @property
     def separator_character(self) -> str | None:
         return {"tab": "\t", "\\t": "\t", "space": " "}.get(self.separator or "", self.separator)
+
+
+def paths_of(source: object) -> list[str] | None:
+    """The paths in `source`, if it is a path or a list of them."""
+    items: Sequence[Any] = source if isinstance(source, list | tuple) else [source]
+    if items and all(isinstance(item, str | os.PathLike) for item in items):
+        return [os.fspath(item) for item in items]
+    return None

@@ -34,7 +34,8 @@ class Column:
     @classmethod
     def from_json(cls, document: object) -> Self:
         fields = _fields(document, ("name", "kind"), ("levels", "decimal", "date_order"))
-        column = cls(**fields | {"levels": _texts(fields.get("levels", []), "levels")})
+        fields["levels"] = _texts(fields.get("levels", []), "levels")
+        column = cls(**fields)
         _require(isinstance(column.name, str), "name")
         _require(column.kind in ("number", "date", "category"), "kind")
         _require(bool(column.levels) == (column.kind == "category"), "levels")

@@ -1,42 +1,219 @@
-"""A clean CSV file of numbers, as blocks."""
+"""A table to fit: its columns chosen and encoded, and its complete rows in blocks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-import polars as pl
 
-from downslope.messages import Message
-from downslope.tables.schema import Block, Column, Schema
+from downslope.messages import InputError, Message
+from downslope.tables.choice import Request, choose, is_settled
+from downslope.tables.encoder import UNSEEN, Encoder, Tally
+from downslope.tables.notes import cautions, missing_codes, reading_notes, sum_row, total_labels
+from downslope.tables.options import Progress, ReadOptions, paths_of
+from downslope.tables.schema import MAX_LEVELS, Block, Column, Schema
+from downslope.tables.source import Chunk, Source, unused
+from downslope.tables.survey import Conventions, Profile, survey
 
 
 class Table:
-    in_memory = True
+    """`schema` and `left_out` are final from the start. The counts and notes are final after one pass of `blocks`."""
 
-    def __init__(self, source: Any, target: Any, features: Sequence[str] | None, exclude: Any, weights: Any) -> None:
-        self._path = source[0] if isinstance(source, list | tuple) else source
-        frame = pl.read_csv(self._path, glob=False, infer_schema_length=None)
-        target = target or frame.columns[-1]
-        names = features or [name for name in frame.columns if name not in (target, weights, *exclude)]
-        self.schema = Schema(tuple(Column(name) for name in names), Column(target), weights)
-        values = frame.select(*names, target, *([weights] if weights else [])).cast(pl.Float64).to_numpy()
-        rows, n = np.flatnonzero(np.isfinite(values).all(axis=1)), len(names)
-        used, codes = np.asfortranarray(values[rows]), np.empty((len(rows), 0), np.int32)
-        self._block = Block(used[:, :n], codes, used[:, n], used[:, n + 1] if weights else None, rows)
-        self.rows_used, self.rows_dropped = len(rows), len(values) - len(rows)
-        self.left_out: dict[str, Message] = {}
+    def __init__(
+        self,
+        source: Any,
+        roles: Mapping[str, Any],
+        lists: Mapping[str, Sequence[str]],
+        na: tuple[str, ...],
+        options: ReadOptions,
+        progress: Progress | None,
+    ) -> None:
+        """`roles` holds the target and the weights; `lists` holds features, exclude and categorical."""
+        names, arrays = _named_roles(source, roles)
+        expected = [name for given in (*names.values(), *lists.values()) for name in given]
+        self._source = Source(
+            source, options, progress, expected=expected, na=na, extras=arrays, name_columns=numbered_names
+        )
+        self.in_memory, self._na = self._source.in_memory, na
+        self._tally: Tally | None = None
+        self._codes_noted: list[Message] | None = None
+        self._chunks: list[Chunk] | None = None
+        self._blocks: list[Block] | None = None
+        try:
+            request = Request.resolve(self._source, {**names, **lists})
+            self._notes = [] if names["target"] else [Message("tables.default_target", name=request.target)]
+            self._plan(request, weights_are_named=request.weights not in arrays)
+            if self.in_memory:
+                self._blocks, self._chunks = list(self.blocks()), None
+                self._notes += sum_row(self._blocks[0], self._source) if len(self._blocks) == 1 else []
+        except BaseException:
+            self.close()
+            raise
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        pass
+        self.close()
 
-    def blocks(self) -> Iterator[Block]:
-        yield self._block
+    def close(self) -> None:
+        self._source.close()
 
-    def notes(self) -> list[Message]:
-        return []
+    @property
+    def rows_used(self) -> int:
+        return self._tally.used if self._tally else 0
+
+    @property
+    def rows_dropped(self) -> int:
+        """Rows with a missing value. Wholly empty rows and rows of weight 0 are not counted."""
+        return self._tally.dropped if self._tally else 0
 
     def locate(self, position: int) -> Message:
-        return Message("tables.line", line=position + 2, file=self._path)
+        return self._source.locate(position)
+
+    def blocks(self) -> Iterator[Block]:
+        """One pass over the complete rows, in order."""
+        if self._blocks is not None:
+            yield from self._blocks
+            return
+        tally = Tally()
+        for chunk in self._pass(self._encoder.plain_numbers):
+            decoded = self._encoder.decode(chunk, tally)
+            block = self._encoder.block(decoded, self._encoder.codes(decoded))
+            if (block.codes == UNSEEN).any():
+                raise InputError("tables.changed")
+            if len(block):
+                if self._codes_noted is None:
+                    self._codes_noted = missing_codes(block, self.schema)
+                yield block
+        if self._tally not in (None, tally):
+            raise InputError("tables.changed")
+        _require_rows(tally)
+        self._tally = tally
+
+    def notes(self) -> list[Message]:
+        tally = self._tally or Tally()
+        rows = tally.used + tally.dropped
+        notes = [*self._source.summary(rows + tally.weightless), *self._source.notes(), *self._notes]
+        notes += self._codes_noted or []
+        if tally.dropped:
+            key = "tables.most_dropped" if tally.dropped > tally.used else "tables.dropped"
+            notes.append(Message(key, count=tally.dropped, rows=rows, costs=tally.costs()))
+        return [*notes, Message("tables.weightless", count=tally.weightless)] if tally.weightless else notes
+
+    def _pass(self, numeric: Iterable[str]) -> Iterable[Chunk]:
+        return self._chunks or self._source.chunks(set(numeric))
+
+    def _plan(self, request: Request, weights_are_named: bool) -> None:
+        source = self._source
+        head, profiles = self._survey(request)
+        if not profiles[request.target].rows and not len(head):
+            raise InputError("tables.no_rows")
+        chosen, self.left_out = choose(request, profiles, source)
+        conventions = Conventions(source, head, profiles.values(), self._na)
+
+        def numeric(name: str) -> Column:
+            column = conventions.column(profiles[name])
+            return column if column.kind != "category" else Column(name, decimal=conventions.decimal(profiles[name]))
+
+        target, weights = numeric(request.target), numeric(request.weights) if request.weights else None
+        features = [conventions.column(profiles[name]) for name in chosen]
+        while True:
+            features = self._with_levels(features, target, weights, profiles)
+            lone = {column.name: column.levels[0] for column in features if len(column.levels) == 1}
+            if not lone:
+                break
+            # Without these columns more rows may be complete, and those may hold more levels.
+            self.left_out |= {name: Message("tables.one_level", level=level[:40]) for name, level in lone.items()}
+            features = [column for column in features if column.name not in lone]
+        if not features:
+            reasons = [Message("tables.because", name=name, reason=why) for name, why in self.left_out.items()]
+            raise InputError("tables.none_left" if reasons else "tables.no_features", reasons=reasons[:6])
+
+        self._encoder = Encoder(source, features, target, weights, self._na)
+        width = None if source.parts[0].header else len(source.names)
+        self.schema = Schema(tuple(features), target, request.weights if weights_are_named else None, self._na, width)
+        self._notes += reading_notes([*features, target], profiles) + total_labels(profiles.values())
+        self._notes += [note for column in features for note in cautions(profiles[column.name], request, source)]
+
+    def _survey(self, request: Request) -> tuple[Chunk, dict[str, Profile]]:
+        """The first chunk, and profiles of the columns: from that chunk alone, if it leaves no doubt."""
+
+        def profiles_of(chunks: Iterable[Chunk]) -> dict[str, Profile]:
+            return survey(self._source, chunks, request.columns, self._na, request.categorical, request.target)
+
+        if self.in_memory:
+            self._chunks = list(self._source.chunks())
+            return self._chunks[0], profiles_of(self._chunks)
+        head = next(self._source.chunks())
+        first = profiles_of([head])
+        if is_settled(first.values(), self._source):
+            return head, first
+        plain = [name for name, profile in first.items() if profile.kind == "number" and profile.decimal == "."]
+        whole = profiles_of(self._pass(plain if self._source.options.decimal != "," else ()))
+        for name in plain:
+            # Cells that reach the survey as numbers no longer show their decimal mark.
+            whole[name].votes["."] += first[name].votes["."]
+            whole[name].signs |= first[name].signs
+        return head, whole
+
+    def _with_levels(
+        self, features: list[Column], target: Column, weights: Column | None, profiles: Mapping[str, Profile]
+    ) -> list[Column]:
+        """The features, each category with the levels that occur in the rows that are used."""
+        encoder = Encoder(self._source, features, target, weights, self._na)
+        surveyed = [profiles[column.name] for column in encoder.categories]
+        if not surveyed:
+            return features
+        is_known = all(profile.has_all_levels and profile.levels for profile in surveyed)
+        found = {profile.name: set(profile.levels) for profile in surveyed}
+        if not is_known or weights or any(profiles[c.name].present < profiles[c.name].rows for c in features):
+            found, tally = {name: set() for name in found}, Tally()
+            for chunk in self._pass(encoder.plain_numbers):
+                decoded = encoder.decode(chunk, tally)
+                for (name, levels), labels in zip(found.items(), decoded.labels, strict=True):
+                    levels.update(labels.filter(decoded.usable).unique())
+                    if len(levels) > MAX_LEVELS:
+                        reason = Message("tables.too_many_levels", limit=MAX_LEVELS)
+                        raise InputError("tables.unusable", name=name, reason=reason)
+                # Usually the first chunk shows every level in a complete row.
+                if is_known and all(found[profile.name].issuperset(profile.levels) for profile in surveyed):
+                    break
+            _require_rows(tally)
+        return [replace(c, levels=_in_order(found[c.name])) if c.name in found else c for c in features]
+
+
+def numbered_names(width: int) -> list[str]:
+    """The names of the columns of a file with no header."""
+    return [*(f"x{number}" for number in range(1, width)), "y"]
+
+
+def _named_roles(source: Any, roles: Mapping[str, Any]) -> tuple[dict[str, list[str]], dict[str, Any]]:
+    """Each role's column name, if it has one; and the arrays that were given in place of names, under new ones."""
+    names: dict[str, list[str]] = {}
+    arrays: dict[str, Any] = {}
+    for role, given in roles.items():
+        if given is None or isinstance(given, str | int | np.integer):
+            names[role] = [] if given is None else [str(given)]
+            continue
+        if paths_of(source) is not None:
+            raise InputError("tables.array_with_file", option=role)
+        own = getattr(given, "name", None)
+        taken = [*map(str, getattr(source, "column_names", None) or getattr(source, "columns", ())), *arrays]
+        name = unused(own if isinstance(own, str) and own.strip() else "y" if role == "target" else role, taken)
+        names[role], arrays[name] = [name], given
+    return names, arrays
+
+
+def _require_rows(tally: Tally) -> None:
+    if not tally.used:
+        key = "no_complete_rows" if tally.dropped else "all_weightless" if tally.weightless else "no_rows"
+        raise InputError(f"tables.{key}", costs=tally.costs())
+
+
+def _in_order(levels: set[str]) -> tuple[str, ...]:
+    """By value if all are numbers, so that 2 comes before 10; otherwise by code point."""
+    try:
+        return tuple(sorted(sorted(levels), key=float))
+    except ValueError:
+        return tuple(sorted(levels))

@@ -1,0 +1,17 @@
+"""The words and signs that people put in tables."""
+
+import re
+
+SPACES = " \t\r\n\0\xa0\u2009\u200b\u202f\u3000\ufeff"
+"""What is trimmed from both ends of a cell."""
+
+_SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!")
+MISSING_TEXT = ("", "?", "NA", "N/A", "n/a", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N", *_SPREADSHEET_ERRORS)
+"""Missing in any column."""
+
+MISSING_NUMBER = r"(?i)^(?:[-–—.*/…]+|none|null|nan|n[./]?a\.?|无|暂无|暂无数据|缺失)$"
+"""Missing among numbers and dates only: among text, "None" or "-" is often a real level."""
+
+CURRENCY = r"(?:(?:US|HK|NZ|[ACRS])?\$|[€£¥￥₹₩₽元]|USD|EUR|GBP|CHF|CNY|RMB|JPY)"
+
+TOTAL = re.compile(r"(?i)(?:(?:grand |sub-?)?totals?|sum|summe|gesamt|合\s*计|总\s*计|小\s*计|总和)\s*[:：]?")

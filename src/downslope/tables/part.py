@@ -1,0 +1,45 @@
+"""What every kind of input offers: names, and rows of cells in bounded pieces."""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import polars as pl
+
+from downslope.messages import Message
+
+
+@dataclass(frozen=True)
+class Piece:
+    height: int
+    columns: Callable[[Collection[int]], list[pl.Series]]
+    """Gives the columns at these indices. A columnar source reads no others."""
+    fraction: float
+    """How much of the part has been read."""
+
+
+class Part(Protocol):
+    """One file or frame."""
+
+    @property
+    def file(self) -> str | None: ...
+
+    @property
+    def header(self) -> list[str] | None: ...
+
+    @property
+    def width(self) -> int: ...
+
+    @property
+    def separator(self) -> str | None: ...
+
+    def size(self, limit: int) -> int:
+        """Roughly the bytes that the cells take; anything over `limit` will do for more than that."""
+
+    def pieces(self, numeric: Collection[int]) -> Iterator[Piece]:
+        """The rows, in at least one piece. The `numeric` columns may be parsed as numbers with a decimal point."""
+
+    def locate(self, row: int) -> Message:
+        """Where a row that has been read lies."""
+
+    def notes(self) -> list[Message]: ...

@@ -1,0 +1,70 @@
+"""A sheet of a workbook, rewritten as CSV so that titles, headers and footers are found in the same way."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+
+from downslope.messages import InputError, Message, unknown_name
+from downslope.tables.delimited import DelimitedFile
+from downslope.tables.options import ReadOptions
+
+
+class Sheet(DelimitedFile):
+    def __init__(
+        self, path: Path, file: str, options: ReadOptions, names: Collection[str], na: Collection[str], spool: Path
+    ):
+        self._sheet, self._others, cells = _load(path, file, options)
+        cells.write_csv(spool, include_header=False)
+        super().__init__(spool, file, replace(options, separator=",", encoding="utf-8"), names, na)
+
+    def form(self) -> Message:
+        return Message(
+            "tables.sheet_of_many" if self._others else "tables.sheet", name=self._sheet, others=self._others
+        )
+
+    def _place(self, line: int) -> Message:
+        return Message("tables.row_of", row=line, file=self.file)
+
+
+def _load(path: Path, file: str, options: ReadOptions) -> tuple[str, list[str], pl.DataFrame]:
+    """The chosen sheet's name, the names of the others, and its cells as text."""
+    import fastexcel
+
+    try:
+        # Given bytes, the library goes by the content and not by the file's name.
+        book = fastexcel.read_excel(path.read_bytes())
+        for name in _choices(book.sheet_names, options.sheet, file):
+            # Read as text, a number keeps only nine decimal places; read as a number, text is lost.
+            texts = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
+            if texts.width and (options.sheet is not None or texts.visible == "visible"):
+                values = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="float")
+                pairs = zip(pl.DataFrame(texts), pl.DataFrame(values), strict=True)
+                cells = pl.DataFrame([_merged(text, value, options.decimal or ".") for text, value in pairs])
+                return name, [other for other in book.sheet_names if other != name], cells
+    except fastexcel.FastExcelError:
+        raise InputError("tables.bad_workbook", file=file) from None
+    raise InputError("tables.empty_file", file=file)
+
+
+def _choices(names: list[str], sheet: str | int | None, file: str) -> list[str]:
+    if sheet is None:
+        return names
+    known = {str(number): name for number, name in enumerate(names, 1)} | {name: name for name in names}
+    if str(sheet) not in known:
+        raise InputError("tables.no_sheet", file=file, name=str(sheet), hint=unknown_name(str(sheet), names))
+    return [known[str(sheet)]]
+
+
+def _merged(texts: pl.Series, values: pl.Series, decimal: str) -> pl.Series:
+    text, value = pl.col("text"), pl.col("value")
+    shown = text.cast(pl.Float64, strict=False)
+    exact = pl.when(shown == value).then(text).otherwise(value.cast(pl.String))
+    # A fourth decimal place keeps 1.234 from being taken for a thousand and more.
+    number = exact.str.replace(r"^(-?[1-9]\d{0,2}\.\d{3})$", "${1}0").str.replace(".", decimal, literal=True)
+    # A time of day alone is dated at the workbook's day 0. One line a row keeps the rows' numbers.
+    other = text.str.replace(r"^1899-12-3[01] |^(\d{4}-\d\d-\d\d) 00:00:00$", "$1").str.replace_all(r"\r\n?|\n", " ")
+    is_number = shown.is_not_null() & value.is_not_null()
+    merged = pl.when(is_number).then(number).otherwise(other).alias(texts.name)
+    return pl.DataFrame({"text": texts, "value": values}).select(merged).to_series()

@@ -1,0 +1,120 @@
+"""Tables of predictions: the input's columns, then the new ones."""
+
+import gzip
+import io
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from downslope.messages import InputError, Message, plain
+from downslope.tables import cells
+from downslope.tables.new_rows import Batch
+from downslope.tables.replace import StrPath, replacing
+from downslope.tables.source import unused
+
+_FORMULA = r"^\s*[=+\-@＝＋－＠]|^[\t\r]"
+_SIGNED_NUMBER = r"^ *[+-](?:[$€£¥]?[\d.,' \u00a0\u202f]*\d\.?(?:[eE][+-]?\d+)? ?[%€]?|-*) *$"
+_CONTROLS = [chr(code) for code in (*range(0x20), *range(0x7F, 0xA0)) if chr(code) not in "\t\n"]
+_HAS_CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"
+
+
+class PredictionWriter:
+    def __init__(self, emit: Callable[[list[pl.Series], list[str], list[str]], None]) -> None:
+        """`emit` takes a batch's columns, their header as the input spelled it, and distinct names for them."""
+        self._emit = emit
+        self._renamed: dict[str, str] = {}
+
+    def write(self, batch: Batch, new: Mapping[str, NDArray[Any]]) -> None:
+        """Each array in `new` has a value for every row of the batch. NaN is written as an empty cell."""
+        own = batch.columns()
+        names = [unused(name, own) for name in new]
+        self._renamed = {old: name for old, name in zip(new, names, strict=True) if old != name}
+        added = [pl.Series(np.asarray(values, np.float64), nan_to_null=True) for values in new.values()]
+        self._emit([*own.values(), *added], [*batch.header, *names], [*own, *names])
+
+    def notes(self) -> list[Message]:
+        return [Message("tables.name_taken", name=old, new=new) for old, new in self._renamed.items()]
+
+
+@contextmanager
+def writing(output: StrPath | None, inputs: Iterable[StrPath]) -> Iterator[PredictionWriter]:
+    if output is None or output == "-":
+        yield _csv_writer(_print, ",")
+        return
+    name = Path(output).name.lower()
+    if name.endswith((".xlsx", ".xls", ".ods", ".json")):
+        raise InputError("tables.bad_output", file=output)
+    with replacing(output, inputs) as path:
+        if name.endswith((".parquet", ".pq")):
+            with _parquet_writer(path) as writer:
+                yield writer
+        else:
+            with gzip.open(path, "wb", compresslevel=3) if name.endswith(".gz") else path.open("wb") as stream:
+                yield _csv_writer(stream.write, "\t" if name.endswith((".tsv", ".tsv.gz")) else ",")
+
+
+def _print(data: bytes) -> None:
+    """Write UTF-8 to standard output, whatever its own encoding."""
+    sys.stdout.flush()
+    if hasattr(sys.stdout, "buffer"):
+        sys.stdout.buffer.write(data)
+    else:
+        sys.stdout.write(data.decode())
+    sys.stdout.flush()
+
+
+def _csv_writer(write: Callable[[bytes], object], separator: str) -> PredictionWriter:
+    started = False
+
+    def emit(columns: list[pl.Series], header: list[str], _: list[str]) -> None:
+        nonlocal started
+        frames = [pl.DataFrame({str(index): _inert(column) for index, column in enumerate(columns)})]
+        if not started:
+            frames.insert(0, _inert(pl.Series(header).replace("", None)).to_frame().transpose())
+            started = True
+        for frame in frames:
+            buffer = io.BytesIO()
+            frame.write_csv(buffer, include_header=False, separator=separator)
+            write(buffer.getvalue())
+
+    return PredictionWriter(emit)
+
+
+def _inert(column: pl.Series) -> pl.Series:
+    """The column with no cell that a spreadsheet would compute or a terminal obey."""
+    if not cells.is_readable(column) or column.dtype == pl.Duration:
+        column = pl.Series([None if cell is None else str(cell) for cell in column.to_list()], dtype=pl.String)
+    if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
+        return column
+    text = column.cast(pl.String)
+    if text.str.contains(_HAS_CONTROL).any():
+        text = text.str.replace_all("\r\n", "\n").str.replace_many(_CONTROLS, [plain(mark) for mark in _CONTROLS])
+    rows = text.str.contains(_FORMULA).arg_true()
+    rows = rows.filter(~text.gather(rows).str.contains(_SIGNED_NUMBER))
+    return text.clone().scatter(rows, "'" + text.gather(rows)) if len(rows) else text
+
+
+@contextmanager
+def _parquet_writer(path: Path) -> Iterator[PredictionWriter]:
+    """Polars cannot append to a Parquet file, so each batch goes to a file of its own, and these are joined."""
+    with tempfile.TemporaryDirectory(prefix="downslope-") as folder:
+        pieces: list[Path] = []
+
+        def emit(columns: list[pl.Series], _: list[str], names: list[str]) -> None:
+            pieces.append(Path(folder) / str(len(pieces)))
+            pl.DataFrame(dict(zip(names, columns, strict=True))).write_parquet(pieces[-1], compression="lz4")
+
+        yield PredictionWriter(emit)
+        scans = [pl.scan_parquet(piece, glob=False) for piece in pieces] or [pl.LazyFrame()]
+        try:
+            with path.open("wb") as stream:
+                pl.concat(scans, how="vertical_relaxed").sink_parquet(stream)
+        except pl.exceptions.PolarsError as error:
+            raise OSError(str(error)) from None

@@ -73,9 +73,9 @@ class _Whitened:
             return Status.CONVERGED if within_tolerance and self.reading.cost_is_sharp else None
         # Steps now need no pass, so go on while they gain anything.
         gaining, self._last_length = self.reading.length < self._last_length / 2, self.reading.length
-        if within_tolerance and (not gaining or self.doubt(step.theta) <= _POLISHED):
-            return Status.CONVERGED
-        return None if gaining else Status.STALLED
+        if gaining and not (within_tolerance and self.doubt(step.theta) <= _POLISHED):
+            return None
+        return Status.CONVERGED if self.doubt(step.theta) + _FINAL_ROUNDING <= self.tol else Status.STALLED
 
 
 def descend_auto(squared: SquaredCost, coordinates: Coordinates, settings: Settings, start: Floats) -> Outcome:
@@ -90,7 +90,7 @@ def descend_auto(squared: SquaredCost, coordinates: Coordinates, settings: Setti
         steps, run.judge, Limits(_MOST_STEPS, settings.steps), lambda step: recorder(shown(step))
     )
     history = recorder.history(shown(last))
-    if status is not Status.CONVERGED:
+    if status is Status.STOPPED:
         return Outcome(Doubled(last.theta), last.cost, status, limit, run.bound(last.theta), history)
     # What is left of the way down is too small to count as a step, and becomes the low half of the answer.
     point, cost = Doubled.of_sum(last.theta, -run.reading.way_down), squared.least_cost(last.theta, run.reading)

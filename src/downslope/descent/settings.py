@@ -31,7 +31,7 @@ class Outcome:
     cost: float
     status: Status
     limit: Limit | None
-    error_bound: float | None
+    error_bound: float
     history: History
     advice: tuple[Message, ...] = ()
     max_stable_rate: float | None = None

@@ -62,7 +62,7 @@ class _Judge:
     def __init__(self, cost: _Compressed, coordinates: Coordinates, minimum: Outcome, tol: float, limit: float) -> None:
         self.cost, self.coordinates, self.tol, self.stable_rate = cost, coordinates, tol, limit
         self.minimum = minimum.point.high
-        self.minimum_error = math.inf if minimum.error_bound is None else minimum.error_bound
+        self.minimum_error = minimum.error_bound
         # The distance takes longer to measure than a step, and cannot be within `tol` while the cost is above this.
         sizes = coordinates.slopes_size(self.minimum), abs(coordinates.level(self.minimum)), coordinates.target_spread
         self.near = coordinates.cost(tol**2 * (math.sqrt(len(self.minimum)) * max(sizes[::2]) + max(sizes[1:])) ** 2)

@@ -97,10 +97,13 @@ def assemble(
             raise InputError("fit.out_of_range")
         inference, more = _inference_and_remarks(squared, coordinates, outcome, std_errors, origin)
         remarks += more
-        if ROUNDING * equation.cancellation > settings.tol * equation.level:
+        # The bound covers the printed equation too, unless float64 cannot hold that. It then covers `predict`.
+        holds = bound + equation.miss <= settings.tol
+        bound += equation.miss if holds else 0
+        if not holds or ROUNDING * equation.cancellation > settings.tol * equation.level:
             remarks.append(Message("remarks.equation_cancels", error=ROUNDING * equation.cancellation))
-        if bound is not None and bound + equation.miss <= settings.tol:
-            bound += equation.miss
+    else:
+        bound += equation.miss
 
     baseline, residual_df = null_cost(squared), moments.rows - len(squared.factor.kept)
     unexplained = outcome.cost / baseline if baseline > 0 else math.nan
@@ -118,7 +121,7 @@ def assemble(
         status=outcome.status,
         limit=outcome.limit,
         steps=int(history.step[-1]),
-        error_bound=float(bound) if bound is not None and math.isfinite(bound) else None,
+        error_bound=float(bound) if math.isfinite(bound) else None,
         max_stable_rate=outcome.max_stable_rate,
         cost=float(cost),
         r_squared=1 - unexplained,

@@ -1,8 +1,8 @@
 """Compiled passes over dense rows. Each reads X once, in whatever order and type it has, and never copies it.
 
 A row becomes the line [1, terms…, target, residual], centred, scaled and multiplied by the root of its weight.
-`shift`, `scale`, `low` and `high` have an entry for each column and then the target. `roots` is empty when the rows
-have no weights. `sums.py` does the same in NumPy, and is the oracle for these.
+`y` is one column. `shift`, `scale` and the ranges have an entry for each column and then the target. `roots` is empty
+when the rows have no weights. `sums.py` does the same in NumPy, and is the oracle for these.
 """
 
 from collections.abc import Callable
@@ -11,6 +11,9 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 
+from downslope.rows.doubled import Floats
+from downslope.rows.lanes import TILE, WIDTH, add_tile, gather, greater, lesser, load, minus, plus_product, prefetch, spread, store, times, total
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 BLOCK = 256
@@ -18,7 +21,6 @@ BLOCK = 256
 GROUP = 32 * BLOCK
 """Sums are passed on after this many rows, to keep each chain of roundings short."""
 CHAIN = BLOCK + GROUP // BLOCK + 1
-_TILE = 4
 
 
 def _kernel(*freedoms: str) -> Callable[[Function], Function]:
@@ -27,84 +29,72 @@ def _kernel(*freedoms: str) -> Callable[[Function], Function]:
     return cast(Callable[[Function], Function], numba.njit(nogil=True, cache=True, fastmath=flags, error_model="numpy"))
 
 
-@_kernel("nnan", "nsz", "reassoc")
-def _widen(low: Any, high: Any, j: int, line: Any, count: int) -> None:
-    least, most = line[0], line[0]
-    for i in range(count):
-        least = least if least < line[i] else line[i]
-        most = most if most > line[i] else line[i]
-    low[j], high[j] = min(low[j], least), max(high[j], most)
-
-
-@_kernel("reassoc")
-def _dot(a: Any, b: Any, count: int) -> float:
-    total = 0.0
-    for i in range(count):
-        total += a[i] * b[i]
-    return total
+@_kernel()
+def _fill_block(
+    X: Any, y: Any, roots: Any, shift: Any, scale: Any, theta: Any, start: int, ranges: Any, Z: Any
+) -> int:
+    """Fill Z, which is terms × rows, from row `start` on. Gives the number of rows, rounded up to whole vectors."""
+    n, last, count = X.shape[1], len(X) - 1, min(BLOCK, len(X) - start)
+    padded = count + -count % WIDTH
+    for i in range(padded):
+        Z[0, i] = 0.0 if i >= count else roots[start + i] if len(roots) else 1.0
+    for i in range(0, padded, WIDTH):
+        root = load(Z, 0, i)
+        residual = times(spread(theta[0]), root)
+        for j in range(n + 1):
+            if j < n:
+                # Stepping diagonally touches each cache line of the next block once, whichever way X is laid out.
+                prefetch(X, start + i + BLOCK + j % WIDTH, j)
+                x, slope = gather(X, start + i, j, last), theta[j + 1]
+            else:
+                x, slope = gather(y, start + i, 0, last), -1.0
+            store(ranges, j, 0, lesser(load(ranges, j, 0), x))
+            store(ranges, j, WIDTH, greater(load(ranges, j, WIDTH), x))
+            z = times(times(minus(x, spread(shift[j])), spread(scale[j])), root)
+            store(Z, j + 1, i, z)
+            residual = plus_product(residual, spread(slope), z)
+        store(Z, n + 2, i, residual)
+    return padded
 
 
 @_kernel()
-def fill_by_columns(
-    X: Any, y: Any, roots: Any, shift: Any, scale: Any, theta: Any, low: Any, high: Any, Z: Any
+def tiled_gram(X: Any, y: Any, roots: Any, shift: Any, scale: Any, theta: Any, ranges: Any, Z: Any, parts: Any) -> None:
+    """Add the upper triangle of ZᵀZ over each `GROUP` of rows to one of `parts`. BLAS is slower on so few columns."""
+    for start in range(0, len(X), BLOCK):
+        count, gram = _fill_block(X, y, roots, shift, scale, theta, start, ranges, Z), parts[start // GROUP]
+        for j in range(0, len(Z), TILE):
+            for k in range(j, len(Z), TILE):
+                add_tile(Z, j, k, count, gram)
+
+
+@_kernel()
+def gradient_by_blocks(
+    X: Any, y: Any, roots: Any, shift: Any, scale: Any, theta: Any, ranges: Any, Z: Any, sums: Any
 ) -> None:
-    """Fill Z, which is terms × rows."""
-    count, n = X.shape
-    work = np.empty((3, count))
-    line, root, residual = work[0], work[1], work[2]
-    for i in range(count):
-        root[i] = roots[i] if len(roots) else 1.0
-        Z[0, i] = root[i]
-        residual[i] = theta[0] * root[i]
-    for j in range(n + 1):
-        if j < n:
-            for i in range(count):
-                line[i] = X[i, j]
-        else:
-            for i in range(count):
-                line[i] = y[i]
-        _widen(low, high, j, line, count)
-        centre, factor, slope, out = shift[j], scale[j], theta[j + 1] if j < n else -1.0, Z[j + 1]
-        for i in range(count):
-            z = (line[i] - centre) * factor * root[i]
-            out[i] = z
-            residual[i] += slope * z
-    for i in range(count):
-        Z[n + 2, i] = residual[i]
+    """Set each row of `sums` to the products of the residual with [1, terms…, residual] over one block of rows."""
+    n = X.shape[1]
+    for start in range(0, len(X), BLOCK):
+        count = _fill_block(X, y, roots, shift, scale, theta, start, ranges, Z)
+        for j in range(n + 2):
+            products = spread(0.0)
+            for i in range(0, count, WIDTH):
+                products = plus_product(products, load(Z, j if j <= n else n + 2, i), load(Z, n + 2, i))
+            sums[start // BLOCK, j] = total(products)
 
 
-@_kernel("reassoc")
-def _add_tile(Z: Any, j: int, k: int, count: int, gram: Any) -> None:
-    """Sixteen inner products at once: eight loads feed sixteen multiply-adds, whose sums stay in registers."""
-    a0, a1, a2, a3, b0, b1, b2, b3 = Z[j], Z[j + 1], Z[j + 2], Z[j + 3], Z[k], Z[k + 1], Z[k + 2], Z[k + 3]
-    s00 = s01 = s02 = s03 = s10 = s11 = s12 = s13 = s20 = s21 = s22 = s23 = s30 = s31 = s32 = s33 = 0.0
-    for i in range(count):
-        s00, s01, s02, s03 = s00 + a0[i] * b0[i], s01 + a0[i] * b1[i], s02 + a0[i] * b2[i], s03 + a0[i] * b3[i]
-        s10, s11, s12, s13 = s10 + a1[i] * b0[i], s11 + a1[i] * b1[i], s12 + a1[i] * b2[i], s13 + a1[i] * b3[i]
-        s20, s21, s22, s23 = s20 + a2[i] * b0[i], s21 + a2[i] * b1[i], s22 + a2[i] * b2[i], s23 + a2[i] * b3[i]
-        s30, s31, s32, s33 = s30 + a3[i] * b0[i], s31 + a3[i] * b1[i], s32 + a3[i] * b2[i], s33 + a3[i] * b3[i]
-    sums = (s00, s01, s02, s03, s10, s11, s12, s13, s20, s21, s22, s23, s30, s31, s32, s33)
-    for index in range(_TILE * _TILE):
-        gram[j + index // _TILE, k + index % _TILE] += sums[index]
+def workspace(columns: int) -> tuple[Floats, Floats]:
+    """`ranges`, with the least values in each line's first half and the greatest in its second; and Z."""
+    ranges = _aligned_zeros(columns + 1, 2 * WIDTH)
+    ranges[:, :WIDTH], ranges[:, WIDTH:] = np.inf, -np.inf
+    size = columns + 3
+    return ranges, _aligned_zeros(size + -size % TILE, BLOCK + 8)  # the slack keeps lines off each other's cache sets
 
 
-@_kernel()
-def narrow_gram(X: Any, y: Any, roots: Any, shift: Any, scale: Any, theta: Any, low: Any, high: Any, gram: Any) -> None:
-    """Add ZᵀZ to `gram`. For few columns, where a call to BLAS for each block would cost more than the arithmetic."""
-    size = len(gram)
-    padded = size + -size % _TILE
-    Z = np.zeros((padded, BLOCK + 8))  # the slack keeps the lines off each other's cache sets
-    for first in range(0, len(X), GROUP):
-        part = np.zeros((padded, padded))
-        for start in range(first, min(first + GROUP, len(X)), BLOCK):
-            stop = min(start + BLOCK, len(X))
-            fill_by_columns(X[start:stop], y[start:stop], roots[start:stop], shift, scale, theta, low, high, Z)
-            for j in range(0, padded, _TILE):
-                for k in range(j, padded, _TILE):
-                    _add_tile(Z, j, k, stop - start, part)
-        for j in range(size):
-            for k in range(size):
-                gram[j, k] += part[min(j, k), max(j, k)]
+def _aligned_zeros(lines: int, length: int) -> Floats:
+    """A vector that straddles two cache lines takes twice as long to load."""
+    room = np.zeros(lines * length + 8)
+    skip = -room.ctypes.data % 64 // 8
+    return room[skip : skip + lines * length].reshape(lines, length)
 
 
 @_kernel("reassoc")
@@ -123,7 +113,7 @@ def _centred(value: float, shift: float) -> float:
 
 @_kernel()
 def fill_by_rows(X: Any, y: Any, roots: Any, shift: Any, scale: Any, theta: Any, low: Any, high: Any, Z: Any) -> None:
-    """Fill Z, which is rows × terms."""
+    """Fill Z, which is rows × terms, for BLAS to multiply."""
     n = X.shape[1]
     slopes = theta[1:] * scale[:n]
     for i in range(len(X)):
@@ -133,33 +123,21 @@ def fill_by_rows(X: Any, y: Any, roots: Any, shift: Any, scale: Any, theta: Any,
             out[j] = (value - shift[j]) * scale[j] * root
             low[j] = value if value < low[j] else low[j]
             high[j] = value if value > high[j] else high[j]
-        low[n], high[n] = min(low[n], y[i]), max(high[n], y[i])
-        target = (y[i] - shift[n]) * scale[n]
+        low[n], high[n] = min(low[n], y[i, 0]), max(high[n], y[i, 0])
+        target = (y[i, 0] - shift[n]) * scale[n]
         Z[i, 0], out[n], out[n + 1] = root, target * root, _residual(x, target, shift, slopes, theta[0]) * root
 
 
 @_kernel()
 def gradient_by_rows(X: Any, y: Any, roots: Any, shift: Any, scale: Any, theta: Any, sums: Any) -> None:
-    """Add to each row of `sums` the products of the residual with [1, terms…, residual] over one block of rows."""
+    """As `gradient_by_blocks`, for long rows that lie together in memory."""
     n = X.shape[1]
     slopes = theta[1:] * scale[:n]
     for i in range(len(X)):
         x, out = X[i], sums[i // BLOCK, 1:]
-        residual = _residual(x, (y[i] - shift[n]) * scale[n], shift, slopes, theta[0])
+        residual = _residual(x, (y[i, 0] - shift[n]) * scale[n], shift, slopes, theta[0])
         pull = residual * roots[i] ** 2 if len(roots) else residual
         for j in range(n):
             out[j] += (x[j] - shift[j]) * scale[j] * pull
         sums[i // BLOCK, 0] += pull
         out[n] += pull * residual
-
-
-@_kernel()
-def gradient_by_columns(X: Any, y: Any, roots: Any, shift: Any, scale: Any, theta: Any, sums: Any) -> None:
-    """As `gradient_by_rows`, for few columns or column-major X."""
-    n = X.shape[1]
-    Z, unused = np.empty((n + 3, BLOCK + 8)), np.zeros(n + 1)
-    for start in range(0, len(X), BLOCK):
-        stop, out = min(start + BLOCK, len(X)), sums[start // BLOCK]
-        fill_by_columns(X[start:stop], y[start:stop], roots[start:stop], shift, scale, theta, unused, unused, Z)
-        for j in range(n + 2):
-            out[j] = _dot(Z[j if j <= n else n + 2], Z[n + 2], stop - start)

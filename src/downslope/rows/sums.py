@@ -12,9 +12,10 @@ from downslope.rows.basis import Basis
 from downslope.rows.doubled import Doubled, Floats, inner_products, summed_exactly
 from downslope.tables.schema import Block
 
-NARROW = 64
-"""Up to this many terms, products are summed without BLAS's help, or in small batches."""
+TILED_UP_TO = 400
+"""Up to this many terms the tiled kernel is faster than BLAS."""
 
+_NARROW = 64
 _SHORT_SUM = 256
 _SLAB_VALUES = 2**17  # what NumPy works on at a time fits the second-level cache
 _KERNEL_TYPES = {np.dtype(code) for code in "?bBhHiIlLqQfd"}
@@ -81,7 +82,7 @@ def _over_slabs(task: Any, block: Block, rows: int) -> Any:
 
 def _slab_rows(size: int) -> int:
     """Wide products need many rows at a time, to repay the adding up of their large results."""
-    return _SLAB_VALUES // size // _SHORT_SUM * _SHORT_SUM if size <= NARROW else min(max(4 * size, 512), 4096)
+    return _SLAB_VALUES // size // _SHORT_SUM * _SHORT_SUM if size <= _NARROW else min(max(4 * size, 512), 4096)
 
 
 def _by_level(codes: Any, count: int, values: Floats) -> Floats:
@@ -115,7 +116,7 @@ def _lines(block: Block, weighing: Weighing, theta: Floats) -> Floats:
 def _gram(lines: Floats) -> tuple[Floats, int]:
     """lines · linesᵀ, and the length of its longest sum."""
     size, count = lines.shape
-    if size > NARROW:
+    if size > _NARROW:
         return lines @ lines.T, count
     whole = count - count % _SHORT_SUM
     pieces, rest = lines[:, :whole].reshape(size, -1, _SHORT_SUM).transpose(1, 0, 2), lines[:, whole:]
@@ -147,31 +148,29 @@ def _exact_moments(weighing: Weighing, slab: Block) -> Sums:
 def _kernel_arguments(block: Block, weighing: Weighing, theta: Floats) -> list[Any]:
     weights = weighing.weights(block)
     roots = np.empty(0) if weights is None else np.sqrt(weights)
-    X, y = block.numbers.view(), np.ascontiguousarray(block.target, dtype=np.float64).view()
+    X, y = block.numbers.view(), np.ascontiguousarray(block.target, dtype=np.float64).reshape(-1, 1)
     X.flags.writeable = y.flags.writeable = False  # one compiled version then serves writable and read-only input
     return [X, y, roots, weighing.basis.shift, weighing.basis.scale, theta]
 
 
-def _by_rows(block: Block) -> bool:
-    rows, columns = block.numbers.strides
-    return block.numbers.shape[1] + 3 > NARROW and abs(columns) <= abs(rows)
-
-
-def _kernel_moments(weighing: Weighing, theta: Floats, precision: Precision, block: Block) -> Sums:
+def _tiled_moments(weighing: Weighing, theta: Floats, block: Block) -> Sums:
     from downslope.rows import kernels
 
-    size = len(theta) + 2
-    low, high = np.full(size - 2, np.inf), np.full(size - 2, -np.inf)
-    arguments = [*_kernel_arguments(block, weighing, theta), low, high]
-    if size <= NARROW:
-        kernels.narrow_gram(*arguments, gram := np.zeros((size, size)))
-        return Sums([gram], low, high, len(block), kernels.CHAIN + len(block) // kernels.GROUP)
-    if _by_rows(block):
-        kernels.fill_by_rows(*arguments, filled := np.empty((len(block), size), precision.value))
-        lines = filled.T
-    else:
-        kernels.fill_by_columns(*arguments, lines := np.empty((size, len(block)), precision.value))
-    return Sums([lines @ lines.T], low, high, len(block), len(block))
+    size, (ranges, lines) = len(theta) + 2, kernels.workspace(len(theta) - 1)
+    parts = np.zeros((-(-len(block) // kernels.GROUP), len(lines), len(lines)))
+    kernels.tiled_gram(*_kernel_arguments(block, weighing, theta), ranges, lines, parts)
+    upper, (low, high) = np.triu(parts.sum(axis=0)[:size, :size]), np.hsplit(ranges, 2)
+    gram = upper + np.triu(upper, 1).T
+    return Sums([gram], low.min(axis=1), high.max(axis=1), len(block), kernels.CHAIN + len(parts))
+
+
+def _blas_moments(weighing: Weighing, theta: Floats, precision: Precision, block: Block) -> Sums:
+    from downslope.rows import kernels
+
+    low, high = np.full(len(theta), np.inf), np.full(len(theta), -np.inf)
+    rows = np.empty((len(block), len(theta) + 2), precision.value)
+    kernels.fill_by_rows(*_kernel_arguments(block, weighing, theta), low, high, rows)
+    return Sums([rows.T @ rows], low, high, len(block), len(block))
 
 
 def moment_sums(weighing: Weighing, theta: Floats, precision: Precision, chunk: Block) -> Sums:
@@ -179,9 +178,10 @@ def moment_sums(weighing: Weighing, theta: Floats, precision: Precision, chunk: 
     size = len(weighing.basis.terms.dense) + 2
     if precision is Precision.DOUBLED:
         sums: Sums = _over_slabs(partial(_exact_moments, weighing), chunk, 1024 * max(1, 32 // size))
+    elif weighing.uses_kernels(chunk) and size <= TILED_UP_TO and precision is Precision.DOUBLE:
+        sums = _tiled_moments(weighing, theta, chunk)
     elif weighing.uses_kernels(chunk):
-        rows = len(chunk) if size <= NARROW else _slab_rows(size)
-        sums = _over_slabs(partial(_kernel_moments, weighing, theta, precision), chunk, rows)
+        sums = _over_slabs(partial(_blas_moments, weighing, theta, precision), chunk, _slab_rows(size))
     else:
         sums = _over_slabs(partial(_numpy_moments, weighing, theta), chunk, _slab_rows(size))
     pairs = [table if precision is Precision.DOUBLED else table.high for table in _pair_weights(chunk, weighing)]
@@ -209,7 +209,10 @@ def gradient_sums(weighing: Weighing, theta: Floats, chunk: Block) -> Floats:
     from downslope.rows import kernels
 
     by_block = np.zeros((-(-len(chunk) // kernels.BLOCK), len(theta) + 1))
-    kernel = kernels.gradient_by_rows if _by_rows(chunk) else kernels.gradient_by_columns
-    kernel(*_kernel_arguments(chunk, weighing, theta), by_block)
+    arguments, (row_stride, column_stride) = _kernel_arguments(chunk, weighing, theta), chunk.numbers.strides
+    if len(theta) > _NARROW and abs(column_stride) <= abs(row_stride):
+        kernels.gradient_by_rows(*arguments, by_block)
+    else:
+        kernels.gradient_by_blocks(*arguments, *kernels.workspace(len(theta) - 1), by_block)
     total = np.ascontiguousarray(by_block.T).sum(axis=1)
     return total

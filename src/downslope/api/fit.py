@@ -1,21 +1,22 @@
 """`Fit`: the result of `downslope.fit`, and what can be done with it."""
 
-import math
-import os
+import warnings
 from typing import Any
 
 import numpy as np
 
 from downslope.api import options
-from downslope.descent.history import History
-from downslope.descent.loop import Status
-from downslope.messages import InputError, current_language, speaking
-from downslope.results.inference import raw_covariance_root
+from downslope.api.predicting import Comparison, Predictor, new_rows
+from downslope.descent.history import History, Recorder
+from downslope.descent.loop import Status, Step
+from downslope.messages import InputError, Message, current_language, speaking
+from downslope.results import model_file
 from downslope.results.record import Inference, Record
 from downslope.rows.doubled import Floats
 from downslope.show import summary
 from downslope.show.document import fit_document
 from downslope.show.layout import Page
+from downslope.tables.replace import StrPath
 
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 
@@ -28,10 +29,10 @@ class Fit:
 
     def __init__(self, record: Record, history: History, lang: str) -> None:
         self.record, self.history, self.lang = record, history, lang
-        self.sources: Any = ()
+        self.sources: list[str] = []
         """The files that were fitted, which `save` will not overwrite."""
         self.names: list[str] = list(record.names)
-        self.target: str = record.schema.target.name
+        self.target: str = record.target
         self.intercept = float(record.theta[0])
         self.coef: Floats = record.theta[1:].copy()
         self.status: Status = record.status
@@ -84,7 +85,7 @@ class Fit:
         inference = self.record.inference
         if inference is None:
             return None
-        root = raw_covariance_root(self.record.model.basis, inference.covariance_root)[1:]
+        root = self.record.model.raw_covariance_root(inference.covariance_root)[1:]
         root[np.isnan(inference.errors[1:])] = np.nan
         return root @ root.T
 
@@ -131,8 +132,57 @@ class Fit:
         with speaking(lang or self.lang):
             return Page.of([summary.trace(self.history, [f"θ{place}".translate(_SUBSCRIPTS) for place in places])])
 
+    def predict(self, X: Any, interval: float | None = None, **reading: Any) -> Floats:
+        """One prediction for each row of an array, a frame or a file. A table's columns are matched by name.
+
+        With `interval`, such as 0.95, the result has three columns: prediction, lower and upper. A table's row with
+        a missing value gets NaN. So does one with a level that the fit never saw, unless `unseen="baseline"`.
+        """
+        with speaking(self.lang), new_rows(self.record, X, **reading) as rows:
+            predictor = Predictor(self.record, interval)
+            table = np.concatenate([np.column_stack(list(predictor(batch).values())) for batch in rows])
+            _warn_of_unseen_levels(rows.notes())
+        return table[:, 0] if interval is None else table
+
+    def residuals(self, X: Any, y: Any = None, **reading: Any) -> Floats:
+        """The target minus the prediction, for each row. A table may hold the target itself."""
+        with speaking(self.lang):
+            comparison = Comparison(self.record, X, y, reading)
+            residuals = comparison.residuals()
+            _warn_of_unseen_levels(comparison.notes)
+        return residuals
+
+    def score(self, X: Any, y: Any = None, **reading: Any) -> dict[str, Any]:
+        """The error on these rows, under the keys that `downslope score --json` prints."""
+        with speaking(self.lang):
+            comparison = Comparison(self.record, X, y, reading)
+            score = comparison.score()
+            _warn_of_unseen_levels(comparison.notes)
+        return score
+
+    def save(self, path: StrPath) -> None:
+        """Write the model as JSON. The file is replaced whole or not at all."""
+        with speaking(self.lang):
+            model_file.write(self.record, path, self.sources)
+
     def __repr__(self) -> str:
         return f"<Fit of {self.target!r} on {len(self.names)} terms and {self.rows_used:,} rows: {self.status}>"
 
     def _repr_html_(self) -> str:
         return self.summary().html
+
+
+def _warn_of_unseen_levels(notes: list[Message]) -> None:
+    for note in notes:
+        if note.key == "tables.unseen":
+            warnings.warn(str(note), stacklevel=3)
+
+
+def load(path: StrPath, lang: str | None = None) -> Fit:
+    """Open a saved model. Its history holds the last step alone."""
+    with speaking(lang):
+        record = model_file.read(path)
+        theta = record.theta[0 if record.has_intercept else 1 :]
+        theta = theta if record.standardised_theta is None else record.standardised_theta
+        last = Step(record.steps, theta, record.cost, np.full_like(theta, np.nan), np.nan)
+        return Fit(record, Recorder().history(last), current_language())

@@ -4,7 +4,6 @@ import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -16,19 +15,20 @@ from downslope.costs.squared import SquaredCost, require_enough_rows
 from downslope.descent.auto import descend_auto
 from downslope.descent.settings import DEFAULT_TOLERANCE, Settings
 from downslope.descent.textbook import descend_textbook
-from downslope.messages import ConvergenceWarning, InputError, Message, current_language, speaking, unknown_name
+from downslope.messages import ConvergenceWarning, InputError, Message, current_language, speaking
 from downslope.results.assemble import Origin, assemble
 from downslope.results.diagnostics import sample_size
 from downslope.results.inference import DISTORTION_ALLOWED, MOST_TERMS
-from downslope.rows.basis import Terms
+from downslope.rows.basis import MOST_DEGREE, Terms
 from downslope.rows.passes import Passes
 from downslope.rows.sources import Rows, RowsInMemory, StreamedRows
 from downslope.rows.sums import Precision
 from downslope.rows.threads import thread_budget
 from downslope.show.summary import verdict
-from downslope.tables import Progress, ReadOptions, Schema, is_table, open_table
+from downslope.tables import Progress, Schema, is_table, open_table
+from downslope.tables.options import paths_of
 
-MOST_DEGREE, MOST_MODEL_TERMS = 20, 12_000
+MOST_MODEL_TERMS = 12_000
 
 _EXACT_UP_TO = 10_000_000  # rows × terms²: double-double then takes milliseconds, so it is always used
 _SINGLE_FROM_TERMS = 400  # from here float32 saves more on the products than its further passes cost
@@ -83,7 +83,7 @@ def fit(
             options.whole("threads", threads, 1, 1024)
         if std_errors is not None:
             options.choice("std_errors", std_errors, ("classical", "robust", "none"))
-        check_reading_options(reading, list(fit.__kwdefaults__ or ()))
+        options.check_reading(reading, list(fit.__kwdefaults__ or ()))
         columns = {"target": target, "features": features, "exclude": exclude, "categorical": categorical, "na": na}
         rows, schema, origin = stack.enter_context(_opened(X, y, weights, columns, reading, progress))
         terms = _terms(schema, degree, bool(intercept))
@@ -93,7 +93,9 @@ def fit(
             rows.threads = stack.enter_context(thread_budget(threads))
         stack.enter_context(np.errstate(all="ignore"))  # overflow is looked for where it matters, and reported
         result = _fit_linear(rows, terms, settings, start, None if std_errors == "none" else std_errors, origin)
-        result.sources = X if is_table(X) and isinstance(X, str | os.PathLike | list | tuple) else ()
+        result.sources = [
+            path if path == "-" else os.path.abspath(os.path.expanduser(path)) for path in paths_of(X) or ()
+        ]
         if trace:
             print(result.trace())
         if not result.record.has_answer:
@@ -103,25 +105,13 @@ def fit(
         return result
 
 
-def check_reading_options(reading: dict[str, Any], others: Sequence[str] = ()) -> None:
-    known = [field.name for field in fields(ReadOptions)]
-    for name in reading.keys() - set(known):
-        raise InputError("fit.unknown_option", name=name, hint=unknown_name(name, [*known, *others]))
-
-
-def _listed(names: Any) -> list[str]:
-    return [str(name) for name in ([names] if isinstance(names, str | int | float) else names)]
-
-
 @contextmanager
 def _opened(
     X: Any, y: Any, weights: Any, columns: dict[str, Any], reading: dict[str, Any], progress: Progress | None
 ) -> Iterator[tuple[Rows, Schema, Callable[[], Origin]]]:
     """The rows, their schema, and what there is to say of them once they have been read."""
     if not is_table(X):
-        for option, value in (*columns.items(), *reading.items()):
-            if value is not None and _listed(value):
-                raise InputError("fit.table_option", option=option)
+        options.refuse_for_arrays(columns | reading)
         numbers = arrays.matrix(X)
         if y is None:
             raise InputError("fit.no_y")
@@ -134,9 +124,8 @@ def _opened(
     target = columns.pop("target")
     if y is not None and target is not None:
         raise InputError("fit.target_twice")
-    named: dict[str, Any] = {option: _listed(names) for option, names in columns.items() if names is not None}
     target = target if y is None else y
-    with open_table(X, target=target, weights=weights, progress=progress, **named, **reading) as table:
+    with open_table(X, target=target, weights=weights, progress=progress, **columns, **reading) as table:
         width = len(table.schema.features) + 1
         rows = RowsInMemory(list(table.blocks())) if table.in_memory else StreamedRows(table.blocks, sample_size(width))
 

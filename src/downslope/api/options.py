@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from downslope.descent.settings import METHODS, Settings
-from downslope.messages import InputError, unknown_name
+from downslope.messages import InputError, first_few, unknown_name
 from downslope.rows.doubled import Floats
+from downslope.tables import ReadOptions
 
 Start = Sequence[float] | Mapping[str, float] | Floats | str | float
 
@@ -42,6 +44,19 @@ def not_negative(option: str, value: Any) -> None:
 def share(option: str, value: Any, example: float) -> None:
     if not (_is_finite(value) and 0 < value < 1):
         raise InputError("fit.not_a_share", option=option, value=repr(value), example=example)
+
+
+def check_reading(reading: Mapping[str, Any], others: Sequence[str] = ()) -> None:
+    """Keywords that a signature does not name must be those that say how a file is read."""
+    known = [*(field.name for field in fields(ReadOptions)), *others]
+    for name in reading.keys() - set(known):
+        raise InputError("fit.unknown_option", name=name, hint=unknown_name(name, known))
+
+
+def refuse_for_arrays(table_options: Mapping[str, Any]) -> None:
+    for option, value in table_options.items():
+        if value is not None and np.size(value):
+            raise InputError("fit.table_option", option=option)
 
 
 def descent_settings(
@@ -102,8 +117,7 @@ def start_vector(start: Start | None, names: Sequence[str], default: float = 0.0
     values = {} if start is None else read_start(start)
     if isinstance(values, list):
         if len(values) != len(names):
-            listed = [*names[:8], *["…"] * (len(names) > 8)]
-            raise InputError("fit.start_length", count=len(names), names=listed, given=len(values))
+            raise InputError("fit.start_length", count=len(names), names=first_few(names), given=len(values))
         return np.array(values)
     for name in values.keys() - set(names):
         raise InputError("fit.start_name", name=str(name), hint=unknown_name(str(name), names))

@@ -34,7 +34,6 @@ def fit(
     exclude: Annotated[list[str] | None, _column("Leave these columns out.")] = None,
     categorical: Annotated[list[str] | None, _column("Treat these columns as categories.")] = None,
     weights: Annotated[str | None, _column("The column of precision weights.", "COL")] = None,
-    na: Annotated[list[str] | None, _column("One more mark for a missing value. May be repeated.", "VALUE")] = None,
     degree: Annotated[int, _model(help="Add each numeric column's powers up to this.", metavar="D")] = 1,
     no_intercept: Annotated[bool, _model("--no-intercept", help="Fit no constant term.")] = False,
     method: flags.Method = None,
@@ -52,6 +51,7 @@ def fit(
     save: Annotated[str | None, _output(help="Write the model to this JSON file.", metavar="FILE")] = None,
     json: Json = False,
     lang: Lang = None,
+    na: flags.Na = None,
     sheet: flags.Sheet = None,
     encoding: flags.Encoding = None,
     separator: flags.Separator = None,
@@ -73,6 +73,7 @@ def fit(
     from downslope.show.layout import Page
     from downslope.show.progress import reading_progress
 
+    reading = flags.reading(locals())
     with running(lang), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # the verdict and the exit status say it
         with reading_progress() as progress:
@@ -83,7 +84,6 @@ def fit(
                 exclude=_split(exclude),
                 categorical=_split(categorical),
                 weights=weights,
-                na=na or (),
                 degree=degree,
                 intercept=not no_intercept,
                 method=method,
@@ -98,12 +98,7 @@ def fit(
                 threads=threads,
                 std_errors=std_errors,
                 progress=progress,
-                sheet=sheet,
-                encoding=encoding,
-                separator=separator,
-                decimal=decimal,
-                header=header,
-                date_order=date_order,
+                **reading,
             )
         record = result.record
         if json:

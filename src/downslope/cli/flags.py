@@ -29,9 +29,17 @@ BatchSize = Annotated[int | None, _descent("Rows in each mini-batch of sgd. Defa
 Threads = Annotated[int | None, _descent("Use at most this many threads.", "N")]
 Trace = Annotated[bool, _descent("Print a table of step, θ, cost and gradient.", None, "--trace")]
 
+Na = Annotated[list[str] | None, _reading("One more mark for a missing value. May be repeated.", "VALUE")]
 Sheet = Annotated[str | None, _reading("A workbook's sheet, by name or number.", "SHEET")]
 Encoding = Annotated[str | None, _reading("The text encoding, such as gbk.", "NAME")]
 Separator = Annotated[str | None, _reading("One character, tab or space.", "MARK")]
 Decimal = Annotated[str | None, _reading("The decimal mark: a point or a comma.", "MARK")]
 Header = Annotated[int | None, _reading("The line that names the columns; 0 if none does.", "LINE")]
 DateOrder = Annotated[str | None, _reading("dmy, mdy or ymd.", "ORDER")]
+
+
+def reading(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Those of a command's arguments that say how a file is read."""
+    return {
+        name: arguments[name] for name in ("na", "sheet", "encoding", "separator", "decimal", "header", "date_order")
+    }

@@ -43,7 +43,7 @@ def largest_gain(matrix: Floats, row_scale: Floats) -> float:
 
 def _cholesky_and_inverse(gram: Floats) -> tuple[Floats, Floats]:
     if len(gram) < _LAPACK_FROM:
-        root = np.linalg.cholesky(gram).T
+        root = np.linalg.cholesky(gram).T.astype(np.float64, copy=False)
         return root, np.linalg.inv(root).astype(np.float64, copy=False)
     from scipy.linalg import lapack
 
@@ -54,7 +54,7 @@ def _cholesky_and_inverse(gram: Floats) -> tuple[Floats, Floats]:
 
 
 def _unit_vector(size: int, place: int) -> Floats:
-    return np.eye(1, size, place)[0]
+    return np.eye(1, size, place).ravel()
 
 
 def float_factor(gram: Floats, terms: Indices, noise: float, resolution: Floats) -> Factor | None:

@@ -122,7 +122,7 @@ class SquaredCost:
             self.moments = self.passes.moments(finer, moments.anchor)
 
     def _curvature_noise(self) -> float:
-        """The norm of the error in the scaled G: n entries in a row, or 2√n where only their signs are left to chance."""
+        """The norm of the scaled G's error: n entries in a row, or 2√n where their signs are left to chance."""
         count = 2 * np.sqrt(self.size) if self.moments.precision is Precision.SINGLE else self.size
         return float(count * self.moments.rounding)
 

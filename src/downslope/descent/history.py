@@ -13,7 +13,7 @@ _MOST_STEPS, _MOST_VALUES = 200_000, 4_000_000
 
 @dataclass(frozen=True)
 class History:
-    """One entry for each step, the start first. A huge run keeps evenly spaced steps and the last; `step` says which."""
+    """One entry for each step, the start first. A huge run keeps evenly spaced steps and the last."""
 
     step: NDArray[np.int64]
     theta: Floats

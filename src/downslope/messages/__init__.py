@@ -1,6 +1,15 @@
 """Everything that downslope says, in English and Chinese, and the exceptions that carry it."""
 
-from downslope.messages.catalog import Message, current_language, plain, speaking
+from downslope.messages.catalog import Message, current_language, first_few, plain, speaking
 from downslope.messages.errors import ConvergenceWarning, InputError, unknown_name
 
-__all__ = ["ConvergenceWarning", "InputError", "Message", "current_language", "plain", "speaking", "unknown_name"]
+__all__ = [
+    "ConvergenceWarning",
+    "InputError",
+    "Message",
+    "current_language",
+    "first_few",
+    "plain",
+    "speaking",
+    "unknown_name",
+]

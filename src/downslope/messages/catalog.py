@@ -6,7 +6,7 @@ A table holds one `str.format` template for each language. `en_one` replaces `en
 import os
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -79,3 +79,10 @@ def _worded(value: object) -> object:
     if isinstance(value, str | os.PathLike):
         return plain(str(value))
     return str(value) if isinstance(value, Message) else value
+
+
+def first_few(names: Sequence[str], most: int = 8) -> list[str | Message]:
+    """A list short enough to read."""
+    return (
+        list(names) if len(names) <= most else [*names[: most - 1], Message("common.more", count=len(names) - most + 1)]
+    )

@@ -5,7 +5,7 @@ from difflib import get_close_matches
 from functools import partial
 from typing import Any
 
-from downslope.messages.catalog import Message
+from downslope.messages.catalog import Message, first_few
 
 _NAMES_LISTED = 12
 
@@ -30,5 +30,4 @@ def unknown_name(name: str, known: Sequence[str]) -> Message:
     by_folded = {other.casefold(): other for other in known}
     if nearest := get_close_matches(name.casefold(), by_folded, n=1):
         return Message("common.did_you_mean", name=by_folded[nearest[0]])
-    listed = [*known[:_NAMES_LISTED], "…"] if len(known) > _NAMES_LISTED else list(known)
-    return Message("common.choose_from", choices=listed)
+    return Message("common.choose_from", choices=first_few(known, _NAMES_LISTED))

@@ -111,7 +111,8 @@ def assemble(
     cancels = np.abs(outcome.point.high) @ moments.norms[: squared.size] > _CANCELLATION * coordinates.target_spread
     return Record(
         schema=origin.schema,
-        model=LinearModel(basis, outcome.point, bool(cancels), moments.low[:-1], moments.high[:-1]),
+        model=LinearModel(basis, outcome.point, bool(cancels)),
+        ranges=np.array([moments.low[:-1], moments.high[:-1]]),
         theta=theta,
         standardised_theta=history.theta[-1] if settings.standardize else None,
         equation_digits=int(np.clip(np.log10(np.nan_to_num(equation.cancellation) + 1) + 4, 6, 17))

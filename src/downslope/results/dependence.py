@@ -5,37 +5,30 @@ import numpy as np
 from downslope.costs.coordinates import Coordinates
 from downslope.costs.squared import SquaredCost
 from downslope.descent.settings import Outcome
-from downslope.messages import Message
+from downslope.messages import Message, first_few
+from downslope.rows.basis import Indices
 from downslope.rows.doubled import Floats
 
-_NAMES_LISTED = 8
 _NOTABLE_INFLATION = 10  # times the standard error of an unrelated column: a variance inflation factor of 100
 
 
-def _listed(names: list[str]) -> list[str | Message]:
-    if len(names) <= _NAMES_LISTED:
-        return list(names)
-    return [*names[: _NAMES_LISTED - 1], Message("remarks.and_more", count=len(names) - _NAMES_LISTED + 1)]
-
-
-def _parts(squared: SquaredCost, coordinates: Coordinates, combination: Floats, rounding: float) -> Floats:
+def _parts(squared: SquaredCost, coordinates: Coordinates, combination: Floats, rounding: float) -> Indices:
     """The terms that really take part in a combination, beyond what `rounding` could have put there."""
     shares = np.abs(squared.basis.uncentred(combination)) * coordinates.spreads
-    return shares > max(1e-8 * shares.max(), min(100 * rounding, shares.max() / 2))
+    return np.flatnonzero(shares > max(1e-8 * shares.max(), min(100 * rounding, shares.max() / 2)))
 
 
 def redundant_terms(squared: SquaredCost, coordinates: Coordinates) -> dict[str, Message]:
     terms, resolution, reasons = squared.basis.terms, squared.resolution()[:-1], {}
     for term, combination in squared.factor.redundant.items():
-        rounding = resolution @ np.abs(combination)
+        rounding = float(resolution @ np.abs(combination))
         others = [
-            terms.names[other - 1]
-            for other in np.flatnonzero(_parts(squared, coordinates, combination, rounding)[:term])
+            terms.names[other - 1] for other in _parts(squared, coordinates, combination, rounding) if other < term
         ]
         raw_size = np.abs(squared.basis.uncentred(np.abs(combination)))[0] + 1
         needs_intercept = abs(squared.basis.uncentred(combination)[0]) > 1e-8 * raw_size
         if others:
-            parts = [Message("remarks.the_intercept")] * bool(needs_intercept) + _listed(others)
+            parts = [Message("remarks.the_intercept")] * bool(needs_intercept) + first_few(others)
             reasons[terms.names[term - 1]] = Message("remarks.redundant", parts=parts)
         else:
             reasons[terms.names[term - 1]] = Message("remarks.constant" if terms.intercept else "remarks.all_zero")
@@ -51,7 +44,7 @@ def near_dependence(squared: SquaredCost, coordinates: Coordinates) -> Message |
     if len({terms.sources[term + 1] for term in involved}) < 2:
         return None
     names = [terms.names[term] for term in involved]
-    return Message("remarks.nearly_dependent", names=_listed(names), factor=float(f"{inflation.max():.2g}"))
+    return Message("remarks.nearly_dependent", names=first_few(names), factor=float(f"{inflation.max():.2g}"))
 
 
 def exact_fit(squared: SquaredCost, coordinates: Coordinates, outcome: Outcome, target: str) -> Message | None:
@@ -59,12 +52,10 @@ def exact_fit(squared: SquaredCost, coordinates: Coordinates, outcome: Outcome, 
     if squared.moments.rows == len(squared.factor.kept):
         return Message("remarks.saturated", count=squared.moments.rows)
     point = outcome.point.high
-    rounding = squared.resolution() @ np.abs(np.append(point, 1))
+    rounding = float(squared.resolution() @ np.abs(np.append(point, 1)))
     if np.sqrt(2 * outcome.cost) > rounding:
         return None
-    names = [
-        squared.basis.terms.names[term - 1] for term in np.flatnonzero(_parts(squared, coordinates, point, rounding))
-    ]
+    names = [squared.basis.terms.names[term - 1] for term in _parts(squared, coordinates, point, rounding)]
     if not names:
         return Message("remarks.constant_target", target=target)
-    return Message("remarks.exact_fit", count=len(names), names=_listed(names), target=target)
+    return Message("remarks.exact_fit", count=len(names), names=first_few(names), target=target)

@@ -31,7 +31,7 @@ def _correlation(a: Floats, b: Floats) -> float:
 def _unequal_variance(
     errors: Floats, fitted: Floats, leverage: Floats, pulls: Floats, names: list[str]
 ) -> Message | None:
-    """Koenker's test says whether the variance is unequal; the ratio of White's error to the classical, if it matters."""
+    """Koenker's test says whether the variance is unequal; White's error over the classical, whether it matters."""
     squares, shares = errors**2, pulls**2
     if len(errors) * max(_correlation(squares, fitted) ** 2, _correlation(squares, leverage) ** 2) < _CHI_SQUARED:
         return None

@@ -7,7 +7,6 @@ import numpy as np
 from downslope.costs.squared import SquaredCost
 from downslope.descent.settings import Outcome
 from downslope.results.record import Inference
-from downslope.rows.basis import Basis
 from downslope.rows.doubled import Doubled, Floats, inner_products
 from downslope.rows.sums import Precision
 from downslope.tables.schema import Block
@@ -16,11 +15,6 @@ MOST_TERMS = 2000
 """Past this width standard errors and diagnostics, whose cost grows as its cube, are omitted."""
 DISTORTION_ALLOWED = 1e-6
 """How far the factor may be off, in the worst case, for standard errors to rest on it. In practice it is 1e-9."""
-
-
-def raw_covariance_root(basis: Basis, covariance_root: Floats) -> Floats:
-    root: Floats = basis.uncentred(covariance_root) * basis.units[:, None]
-    return root
 
 
 def residuals(squared: SquaredCost, point: Doubled, block: Block) -> Floats:
@@ -88,4 +82,6 @@ def infer(squared: SquaredCost, outcome: Outcome, kind: str, exact_fit: bool) ->
     errors[factor.kept] = (np.linalg.norm(basis.uncentred(root), axis=1) * basis.units)[factor.kept]
     residual_sd = np.sqrt(variance * moments.weight) / np.sqrt(squared.passes.weighing.weight_scale) / basis.scale[-1]
     f_statistic = wald / model_df if model_df else np.nan
-    return Inference(kind, errors, root, float(residual_sd), residual_df, model_df, f_statistic, exact_fit)
+    return Inference(
+        kind, errors, np.ascontiguousarray(root), float(residual_sd), residual_df, model_df, f_statistic, exact_fit
+    )

@@ -1,29 +1,68 @@
-"""A fitted linear model: all that predicting needs."""
+"""A fitted model: all that predicting needs."""
 
 from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
-from downslope.rows.basis import Basis
+from downslope.results.fields import Fields, strict
+from downslope.rows.basis import MOST_DEGREE, Basis, Terms
 from downslope.rows.doubled import Doubled, Floats
-from downslope.tables.schema import Block
+from downslope.tables.schema import Block, Schema
 
 _SLAB_VALUES = 2**17
 
 
+class Model(Protocol):
+    """A covariance root F has a row for the intercept, zero if there is none, and one for each of `names`."""
+
+    kind: ClassVar[str]
+
+    @property
+    def names(self) -> list[str]: ...
+
+    @property
+    def has_intercept(self) -> bool: ...
+
+    def predict(self, block: Block) -> Floats: ...
+
+    def prediction_errors(self, block: Block, covariance_root: Floats) -> Floats:
+        """The standard error of the fitted mean at each row."""
+
+    def raw_covariance_root(self, covariance_root: Floats) -> Floats:
+        """The root of the covariance in the user's units."""
+
+    def to_json(self) -> dict[str, Any]: ...
+
+    @classmethod
+    def from_json(cls, fields: Fields, schema: Schema) -> Self: ...
+
+
+def slabs(block: Block, width: int) -> list[Block]:
+    """Pieces small enough that `width` numbers for each row stay in the cache."""
+    rows = max(64, _SLAB_VALUES // width)
+    return [block.take(slice(start, start + rows)) for start in range(0, len(block) or 1, rows)]
+
+
 @dataclass(frozen=True)
 class LinearModel:
+    kind: ClassVar[str] = "linear"
     basis: Basis
     point: Doubled
     """The coefficients in the basis."""
     cancels: bool
     """Whether terms cancel so far that float64 would lose digits of a prediction."""
-    low: Floats
-    high: Floats
-    """The training range of each numeric column."""
+
+    @property
+    def names(self) -> list[str]:
+        return self.basis.terms.names
+
+    @property
+    def has_intercept(self) -> bool:
+        return self.basis.terms.intercept
 
     def predict(self, block: Block) -> Floats:
-        return np.concatenate([self._predict(slab) for slab in self.slabs(block, len(self.basis.terms.dense))])
+        return np.concatenate([self._predict(slab) for slab in slabs(block, len(self.basis.terms.dense))])
 
     def _predict(self, block: Block) -> Floats:
         basis = self.basis
@@ -35,17 +74,26 @@ class LinearModel:
         return prediction
 
     def prediction_errors(self, block: Block, covariance_root: Floats) -> Floats:
-        """The standard error of the fitted mean at each row."""
-        slabs = self.slabs(block, len(covariance_root))
-        lengths = [np.linalg.norm(self.basis.combine(slab, covariance_root), axis=1) for slab in slabs]
-        errors: Floats = np.concatenate(lengths) / self.basis.scale[-1]
+        spreads = (self.basis.combine(slab, covariance_root) for slab in slabs(block, len(covariance_root)))
+        errors: Floats = np.concatenate([np.linalg.norm(spread, axis=1) for spread in spreads]) / self.basis.scale[-1]
         return errors
 
-    def outside_range(self, block: Block) -> Floats:
-        """Rows × numeric columns: whether the value lies outside the training range."""
-        return (block.numbers < self.low) | (block.numbers > self.high)
+    def raw_covariance_root(self, covariance_root: Floats) -> Floats:
+        root: Floats = self.basis.uncentred(covariance_root) * self.basis.units[:, None]
+        return root
 
-    @staticmethod
-    def slabs(block: Block, width: int) -> list[Block]:
-        rows = max(64, _SLAB_VALUES // width)
-        return [block.take(slice(start, start + rows)) for start in range(0, len(block) or 1, rows)]
+    def to_json(self) -> dict[str, Any]:
+        basis = self.basis
+        arrays = {"shift": basis.shift, "scale": basis.scale, "point": self.point.high, "point_low": self.point.low}
+        details = {"degree": basis.terms.degree, "intercept": basis.terms.intercept, "cancels": self.cancels}
+        return details | {name: strict(values) for name, values in arrays.items()}
+
+    @classmethod
+    def from_json(cls, fields: Fields, schema: Schema) -> Self:
+        degree = int(fields.choice("degree", range(1, MOST_DEGREE + 1)))
+        terms = Terms(schema.features, degree, fields.get("intercept", bool))
+        shift, scale = (fields.array(name, (len(terms.numeric_names) + 1,)) for name in ("shift", "scale"))
+        if not (np.frexp(scale)[0] == 0.5).all():
+            raise ValueError("scale")
+        point = Doubled(*(fields.array(name, (terms.size,)) for name in ("point", "point_low")))
+        return cls(Basis(terms, shift, scale), point, fields.get("cancels", bool))

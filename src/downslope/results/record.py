@@ -7,7 +7,7 @@ import numpy as np
 
 from downslope.descent.loop import Limit, Status
 from downslope.messages import Message
-from downslope.results.model import LinearModel
+from downslope.results.model import Model
 from downslope.rows.doubled import Floats
 from downslope.tables.schema import Schema
 
@@ -56,7 +56,9 @@ def _special() -> Any:
 @dataclass(frozen=True)
 class Record:
     schema: Schema
-    model: LinearModel
+    model: Model
+    ranges: Floats
+    """The least (first row) and greatest training value of each numeric column."""
     theta: Floats
     """In the user's units. Entry 0 is the intercept, or 0."""
     standardised_theta: Floats | None
@@ -67,7 +69,6 @@ class Record:
     limit: Limit | None
     steps: int
     error_bound: float | None
-    max_stable_rate: float | None
     cost: float
     r_squared: float
     adjusted_r_squared: float
@@ -75,18 +76,23 @@ class Record:
     rows_dropped: int
     dropped: dict[str, Words]
     advice: tuple[Words, ...]
-    notes: tuple[Words, ...]
-    """How the input was read."""
     remarks: tuple[Words, ...]
     inference: Inference | None
+    max_stable_rate: float | None = None
+    notes: tuple[Words, ...] = ()
+    """How the input was read."""
+
+    @property
+    def target(self) -> str:
+        return self.schema.target.name
 
     @property
     def names(self) -> list[str]:
-        return self.model.basis.terms.names
+        return self.model.names
 
     @property
     def has_intercept(self) -> bool:
-        return self.model.basis.terms.intercept
+        return self.model.has_intercept
 
     @property
     def has_answer(self) -> bool:

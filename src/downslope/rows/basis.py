@@ -12,6 +12,8 @@ from downslope.tables.schema import Block, Column
 
 Indices = NDArray[np.intp]
 
+MOST_DEGREE = 20
+
 
 def inverse_power_of_two(size: Any) -> Floats:
     """A power of two near 1/size. Scaling by it rounds nothing."""
@@ -161,7 +163,7 @@ class Basis:
 
     @cached_property
     def units(self) -> Floats:
-        """For each term, the factor from its coefficient in powers of x·scale to its coefficient in the user's units."""
+        """For each term, the factor from its coefficient in powers of x·scale to that in the user's units."""
         exponents = np.zeros(self.terms.size, dtype=np.intp)
         scale_exponents = np.frexp(self.scale)[1] - 1
         exponents[self.terms.powers] = np.outer(np.arange(1, self.terms.degree + 1), scale_exponents[:-1])
@@ -198,7 +200,7 @@ class Basis:
         return self.offsets[:-1].reshape(-1, *[1] * (like.ndim - 1))
 
     def _horner_steps(self) -> list[tuple[Indices | None, Indices]]:
-        """Taylor's shift from p(t) to p(t + offset): each step adds offset × one power's coefficient to the next below."""
+        """Taylor's shift from p(t) to p(t + offset): each step adds offset × a power's coefficient to the next lower."""
         places, degree = [None, *self.terms.powers], self.terms.degree
         return [
             (places[power], self.terms.powers[power])

@@ -74,7 +74,7 @@ class Doubled:
         return Doubled.of_sum(total, lost + (self.low + low))
 
     def __sub__(self, other: Any) -> "Doubled":
-        return self + -other
+        return self.__add__(-other)
 
     def __mul__(self, other: Any) -> "Doubled":
         high, low = _parts(other)
@@ -144,7 +144,7 @@ def inner_products(left: Doubled, right: Doubled) -> Doubled:
     return Doubled.of_sum(third, tail) + second + a[0].T @ b[0]
 
 
-def summed_exactly(add_rows: Callable[[Floats], Floats], values: Doubled) -> Doubled:
+def summed_exactly(add_rows: Callable[[Floats], Any], values: Doubled) -> Doubled:
     """Apply `add_rows`, which only adds up chosen rows of its argument, with no rounding to speak of."""
     (first, second), (_, rest) = _slices(values, 52 - len(values).bit_length(), 2)
     return Doubled.of_sum(add_rows(second), add_rows(rest)) + add_rows(first)

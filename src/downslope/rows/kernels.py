@@ -6,15 +6,28 @@ when the rows have no weights. `sums.py` does the same in NumPy, and is the orac
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import numba
 import numpy as np
 
 from downslope.rows.doubled import Floats
-from downslope.rows.lanes import TILE, WIDTH, add_tile, gather, greater, lesser, load, minus, plus_product, prefetch, spread, store, times, total
-
-Function = TypeVar("Function", bound=Callable[..., Any])
+from downslope.rows.lanes import (
+    TILE,
+    WIDTH,
+    add_tile,
+    gather,
+    greater,
+    lesser,
+    load,
+    minus,
+    plus_product,
+    prefetch,
+    spread,
+    store,
+    times,
+    total,
+)
 
 BLOCK = 256
 """Rows that are held in the nearest cache, and summed, at a time."""
@@ -23,16 +36,14 @@ GROUP = 32 * BLOCK
 CHAIN = BLOCK + GROUP // BLOCK + 1
 
 
-def _kernel(*freedoms: str) -> Callable[[Function], Function]:
+def _kernel(*freedoms: str) -> Callable[[Any], Any]:
     """Blanket `fastmath` would assume that NaN never occurs, so each loop is given only the freedoms that it needs."""
     flags = {"contract", *freedoms}
-    return cast(Callable[[Function], Function], numba.njit(nogil=True, cache=True, fastmath=flags, error_model="numpy"))
+    return lambda function: numba.njit(function, nogil=True, cache=True, fastmath=flags, error_model="numpy")
 
 
 @_kernel()
-def _fill_block(
-    X: Any, y: Any, roots: Any, shift: Any, scale: Any, theta: Any, start: int, ranges: Any, Z: Any
-) -> int:
+def _fill_block(X: Any, y: Any, roots: Any, shift: Any, scale: Any, theta: Any, start: int, ranges: Any, Z: Any) -> int:
     """Fill Z, which is terms × rows, from row `start` on. Gives the number of rows, rounded up to whole vectors."""
     n, last, count = X.shape[1], len(X) - 1, min(BLOCK, len(X) - start)
     padded = count + -count % WIDTH

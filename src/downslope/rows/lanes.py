@@ -3,6 +3,7 @@
 It leaves minima scalar, and stops at 256 bits. These operations are portable LLVM, at the width of the processor.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -26,7 +27,7 @@ _LANES = Lanes("Lanes")
 register_model(Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
 
 
-def _operation(result: Any) -> Any:
+def _operation(result: Any) -> Callable[[Any], Any]:
     """Make a compiled operation from a function of (context, builder, argument types, *argument values)."""
 
     def define(emit: Any) -> Any:

@@ -46,7 +46,8 @@ class Moments:
     @cached_property
     def spreads(self) -> Floats:
         """Standard deviations."""
-        return np.sqrt(np.maximum(np.diag(self.means) - self.means[0] ** 2, 0))
+        variances: Floats = np.maximum(np.diag(self.means) - self.means[0] ** 2, 0)
+        return np.sqrt(variances)
 
 
 def _assembled(terms: Terms, parts: list[Floats]) -> Floats:
@@ -157,16 +158,14 @@ class Passes:
 
     def _refuse_values_not_finite(self) -> None:
         for chunk in self.rows.chunks():
-            _check_finite(chunk, self.terms)
+            check_finite(chunk, self.terms.numeric_names)
 
 
-def _check_finite(block: Block, terms: Terms) -> None:
+def check_finite(block: Block, names: list[str]) -> None:
     bad = ~np.column_stack([np.isfinite(block.numbers), np.isfinite(block.target)])
     if bad.any():
         row, column = np.argwhere(bad)[0]
         in_target = column == block.numbers.shape[1]
         value = block.target[row] if in_target else block.numbers[row, column]
-        place = (
-            Message("fit.in_y") if in_target else Message("fit.in_x", index=column, name=terms.numeric_names[column])
-        )
+        place = Message("fit.in_y") if in_target else Message("fit.in_x", index=column, name=names[column])
         raise InputError("fit.not_finite", value=float(value), row=block.positions[row], place=place)

@@ -214,5 +214,5 @@ def gradient_sums(weighing: Weighing, theta: Floats, chunk: Block) -> Floats:
         kernels.gradient_by_rows(*arguments, by_block)
     else:
         kernels.gradient_by_blocks(*arguments, *kernels.workspace(len(theta) - 1), by_block)
-    total = np.ascontiguousarray(by_block.T).sum(axis=1)
-    return total
+    sums: Floats = np.ascontiguousarray(by_block.T).sum(axis=1)
+    return sums

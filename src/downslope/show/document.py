@@ -4,14 +4,11 @@ import math
 from typing import Any
 
 from downslope.descent.history import History
+from downslope.messages import Message
+from downslope.results.fields import strict
 from downslope.results.record import Record
 from downslope.rows.doubled import Floats
 from downslope.show.summary import remarks, verdict
-
-
-def strict(value: float) -> float | None:
-    """JSON has no NaN or infinity."""
-    return float(value) if math.isfinite(value) else None
 
 
 def fit_document(record: Record) -> dict[str, Any]:
@@ -28,7 +25,7 @@ def fit_document(record: Record) -> dict[str, Any]:
         "method": record.method,
         "steps": record.steps,
         "cost": strict(record.cost),
-        "target": record.schema.target.name,
+        "target": record.target,
         "rows_used": record.rows_used,
         "rows_dropped": record.rows_dropped,
         "r_squared": strict(record.r_squared),
@@ -77,3 +74,8 @@ def history_document(history: History) -> list[dict[str, Any]]:
             history.step, history.theta, history.cost, history.gradient, history.rate, strict=True
         )
     ]
+
+
+def score_document(record: Record, score: dict[str, Any], notes: list[Message]) -> dict[str, Any]:
+    measures = {name: strict(value) if isinstance(value, float) else value for name, value in score.items()}
+    return {"target": record.target, **measures, "remarks": list(map(str, notes))}

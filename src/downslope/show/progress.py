@@ -11,8 +11,8 @@ from downslope.tables import Progress
 
 
 @contextmanager
-def reading_progress() -> Iterator[Progress | None]:
-    """Drawn only on a terminal, from the first report on, and wiped at the end."""
+def reading_progress(beside_output: bool = False) -> Iterator[Progress | None]:
+    """Drawn only on a terminal, from the first report on, and never amid rows that are being printed."""
     with ExitStack() as stack:
 
         @cache
@@ -29,4 +29,4 @@ def reading_progress() -> Iterator[Progress | None]:
             words = str(Message("fit.reading", count=rows))
             display.update(task, description=words, completed=fraction or 0, total=None if fraction is None else 1)
 
-        yield report if sys.stderr.isatty() else None
+        yield report if sys.stderr.isatty() and not (beside_output and sys.stdout.isatty()) else None

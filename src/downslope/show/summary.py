@@ -1,6 +1,7 @@
 """A fit as people read it: the equation, the coefficient table, the statistics and the verdict."""
 
 import math
+from typing import Any
 
 import numpy as np
 from rich.cells import cell_len
@@ -29,7 +30,7 @@ def equation(record: Record) -> list[str]:
         terms.insert(0, number(record.theta[0], digits))
     else:
         terms[0] = terms[0].removeprefix("+ ").replace("- ", "-", terms[0].startswith("- "))
-    lines = [f"{plain(record.schema.target.name)} = {terms[0]}"]
+    lines = [f"{plain(record.target)} = {terms[0]}"]
     for term in terms[1:]:
         if cell_len(lines[-1] + term) >= _LINE_WIDTH:
             lines.append("   ")
@@ -67,13 +68,13 @@ def coefficient_table(record: Record) -> Grid:
         for place, (name, *cells) in enumerate(zip(names, *columns.values(), strict=True))
     ][first:]
     if len(rows) > _TABLE_ROWS:
-        rows = _shortened(record, rows, first)
+        rows = _shortened(rows)
     return Grid(["", *(str(Message(f"summary.{key}")) for key in columns)], rows)
 
 
-def _shortened(record: Record, rows: list[list[str]], first: int) -> list[list[str]]:
+def _shortened(rows: list[list[str]]) -> list[list[str]]:
     """The first few levels of each category, so that the other columns are not buried, and at most a long page."""
-    sources = record.model.basis.terms.sources[first:]
+    sources = [row[0].partition("[")[0] for row in rows]
     shown = [row for place, row in enumerate(rows) if place < 10 or sources[place - 10] != sources[place]][:_TABLE_ROWS]
     return [*shown, [str(Message("summary.more_rows", count=len(rows) - len(shown))), *[""] * (len(rows[0]) - 1)]]
 
@@ -138,6 +139,12 @@ def summary(record: Record) -> list[Part]:
     if record.status is Status.DIVERGED:
         return [verdict(record), [str(Message("summary.last_values"))], coefficient_table(record), statistics(record)]
     return [equation(record), coefficient_table(record), statistics(record), verdict(record)]
+
+
+def score_table(record: Record, score: dict[str, Any]) -> Grid:
+    title = Message("model.scored", count=score["rows_used"], target=record.target)
+    rows = [[str(Message(f"model.{name}")), number(value)] for name, value in score.items() if isinstance(value, float)]
+    return Grid([str(title), ""], rows)
 
 
 def _round_steps(steps: list[int]) -> list[int]:

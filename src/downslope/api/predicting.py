@@ -1,0 +1,145 @@
+"""Applying a fitted model to new rows: predictions, intervals, residuals and scores."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from downslope.api import arrays, options
+from downslope.messages import InputError, Message, first_few
+from downslope.results.model import slabs
+from downslope.results.record import Record
+from downslope.results.score import Score
+from downslope.rows.doubled import Floats
+from downslope.rows.passes import check_finite
+from downslope.tables import Block, is_table, open_new_rows
+
+
+class Batch(Protocol):
+    """Consecutive input rows, of which `block` holds those that `usable` marks."""
+
+    @property
+    def block(self) -> Block: ...
+
+    @property
+    def usable(self) -> NDArray[np.bool_]: ...
+
+
+@dataclass(frozen=True)
+class _ArrayRows:
+    """An array, offered as the batches of a table are."""
+
+    block: Block
+    rows_dropped: int = 0
+
+    @property
+    def usable(self) -> NDArray[np.bool_]:
+        return np.ones(len(self.block), dtype=bool)
+
+    def __iter__(self) -> Iterator["_ArrayRows"]:
+        return map(_ArrayRows, slabs(self.block, max(1, self.block.numbers.shape[1] // 8)))
+
+    def notes(self) -> list[Message]:
+        return []
+
+
+@contextmanager
+def new_rows(record: Record, X: Any, y: Any = None, with_target: bool = False, **reading: Any) -> Iterator[Any]:
+    """Batches of X encoded for the model, with `notes()` and `rows_dropped`. A table's columns are matched by name."""
+    options.check_reading(reading, ("unseen", "na", "progress"))
+    if is_table(X):
+        with open_new_rows(X, record.schema, with_target=with_target, **reading) as rows:
+            yield rows
+        return
+    options.refuse_for_arrays(reading)
+    names = [column.name for column in record.schema.features]
+    for column in record.schema.features:
+        if column.kind == "category":
+            raise InputError("fit.needs_table", name=column.name)
+    if with_target and y is None:
+        raise InputError("fit.no_y")
+    numbers = arrays.matrix(np.atleast_1d(X) if np.isscalar(X) else X)
+    if np.ndim(X) == 1 and len(numbers) == len(names):
+        numbers = numbers.T  # one row
+    if numbers.shape[1] != len(names):
+        raise InputError("fit.wrong_width", given=numbers.shape[1], count=len(names), names=first_few(names))
+    array_rows = _ArrayRows(arrays.block_of(numbers, y))
+    for batch in array_rows:
+        check_finite(batch.block, names)
+    yield array_rows
+
+
+def _for_every_row(batch: Batch, values: Floats) -> Floats:
+    full = np.full(len(batch.usable), np.nan)
+    full[batch.usable] = values
+    return full
+
+
+class Predictor:
+    """Makes the new columns for each batch, and counts the rows that are extrapolated."""
+
+    def __init__(self, record: Record, interval: float | None) -> None:
+        if interval is not None:
+            options.share("interval", interval, 0.95)
+            if record.inference is None:
+                raise InputError("fit.no_inference")
+        self._record, self._interval = record, interval
+        self._rows_outside, self._columns_outside = 0, np.zeros(record.ranges.shape[1], dtype=bool)
+
+    def __call__(self, batch: Batch) -> dict[str, Floats]:
+        record, block = self._record, batch.block
+        outside = (block.numbers < record.ranges[0]) | (block.numbers > record.ranges[1])
+        self._rows_outside += int(outside.any(axis=1).sum())
+        self._columns_outside |= outside.any(axis=0)
+        with np.errstate(all="ignore"):
+            columns = {"prediction": record.model.predict(block)}
+            if self._interval is not None and (inference := record.inference):
+                errors = np.hypot(
+                    record.model.prediction_errors(block, inference.covariance_root), inference.residual_sd
+                )
+                reach = inference.multiplier(self._interval) * errors
+                columns |= {"lower": columns["prediction"] - reach, "upper": columns["prediction"] + reach}
+        return {name: _for_every_row(batch, values) for name, values in columns.items()}
+
+    def notes(self) -> list[Message]:
+        numeric = [column.name for column in self._record.schema.features if column.kind != "category"]
+        names = [name for name, outside in zip(numeric, self._columns_outside, strict=True) if outside]
+        return [Message("remarks.outside_range", count=self._rows_outside, names=first_few(names))] if names else []
+
+
+class Comparison:
+    """The target beside the prediction, batch by batch. `notes` and `rows_dropped` are known once it has been read."""
+
+    def __init__(self, record: Record, X: Any, y: Any, reading: dict[str, Any]) -> None:
+        self._record, self._X, self._y, self._reading = record, X, y, reading
+        self.notes: list[Message] = []
+        self.rows_dropped = 0
+
+    def __iter__(self) -> Iterator[tuple[Floats, Floats, Floats | None]]:
+        """Target, prediction and weights for every row, with NaN where a row is not usable."""
+        record, y = self._record, self._y
+        given_apart = y is not None and is_table(self._X)
+        with new_rows(record, self._X, y, not given_apart, **self._reading) as rows:
+            predictor = Predictor(record, None)
+            if given_apart:
+                prediction = np.concatenate([predictor(batch)["prediction"] for batch in rows])
+                yield arrays.vector("y", y, len(prediction)), prediction, None
+            for batch in () if given_apart else rows:
+                weights = None if batch.block.weights is None else _for_every_row(batch, batch.block.weights)
+                yield _for_every_row(batch, batch.block.target), predictor(batch)["prediction"], weights
+            self.notes, self.rows_dropped = [*rows.notes(), *predictor.notes()], rows.rows_dropped
+
+    def residuals(self) -> Floats:
+        return np.concatenate([target - prediction for target, prediction, _ in self])
+
+    def score(self) -> dict[str, Any]:
+        total = Score()
+        for target, prediction, weights in self:
+            known = ~np.isnan(target - prediction)
+            total += Score.of(target[known], prediction[known], None if weights is None else weights[known])
+        if not total.rows:
+            raise InputError("model.nothing_to_score", notes=self.notes)
+        return {**total.measures(), "rows_used": total.rows, "rows_dropped": self.rows_dropped}

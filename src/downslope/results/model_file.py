@@ -1,0 +1,154 @@
+"""The model file: versioned JSON, described in docs/model-format.md. Loading it runs nothing."""
+
+import json
+import math
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from downslope.descent.loop import Limit, Status
+from downslope.descent.settings import METHODS
+from downslope.messages import InputError
+from downslope.results.fields import Fields, strict
+from downslope.results.model import LinearModel, Model
+from downslope.results.record import Inference, Record
+from downslope.tables import Schema
+from downslope.tables.replace import StrPath, replacing
+
+FORMAT, VERSION = "downslope-model", 1
+
+_MODELS: dict[str, type[Model]] = {"linear": LinearModel}
+_MOST_BYTES = 2**28
+
+
+def _inference_document(inference: Inference) -> dict[str, Any]:
+    return {
+        "kind": inference.kind,
+        "residual_sd": strict(inference.residual_sd),
+        "residual_df": inference.residual_df,
+        "model_df": inference.model_df,
+        "f_statistic": strict(inference.f_statistic),
+        "exact_fit": inference.exact_fit,
+        "std_errors": strict(inference.errors),
+        "covariance_root": strict(inference.covariance_root),
+    }
+
+
+def _inference(fields: Fields, size: int) -> Inference:
+    return Inference(
+        kind=fields.choice("kind", ("classical", "robust")),
+        errors=fields.array("std_errors", (size,), gaps=True),
+        covariance_root=fields.array("covariance_root", (size, -1)),
+        residual_sd=fields.number("residual_sd"),
+        residual_df=fields.get("residual_df", int),
+        model_df=fields.get("model_df", int),
+        f_statistic=fields.number("f_statistic"),
+        exact_fit=fields.get("exact_fit", bool),
+    )
+
+
+def _document(record: Record) -> dict[str, Any]:
+    standardised = record.standardised_theta
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "intercept": strict(record.theta[0]),
+        "coefficients": dict(zip(record.names, strict(record.theta[1:]), strict=True)),
+        "schema": record.schema.to_json(),
+        "ranges": strict(record.ranges),
+        "model": {"kind": record.model.kind, **record.model.to_json()},
+        "fit": {
+            "method": record.method,
+            "status": record.status,
+            "limit": record.limit,
+            "steps": record.steps,
+            "error_bound": record.error_bound,
+            "cost": strict(record.cost),
+            "r_squared": strict(record.r_squared),
+            "adjusted_r_squared": strict(record.adjusted_r_squared),
+            "rows_used": record.rows_used,
+            "rows_dropped": record.rows_dropped,
+            "equation_digits": record.equation_digits,
+            "standardised_theta": None if standardised is None else strict(standardised),
+            "dropped": {name: str(reason) for name, reason in record.dropped.items()},
+            "advice": list(map(str, record.advice)),
+            "remarks": list(map(str, record.remarks)),
+        },
+        "inference": record.inference and _inference_document(record.inference),
+    }
+
+
+def _record(file: Fields) -> Record:
+    schema, details, fit = Schema.from_json(file.get("schema", dict)), file.part("model"), file.part("fit")
+    model = _MODELS[details.choice("kind", _MODELS)].from_json(details, schema)
+    coefficients, size = file.part("coefficients"), len(model.names) + 1
+    status, limit = fit.choice("status", ("converged", "stopped")), fit.choice("limit", (None, *Limit))
+    if (status == "stopped") != (limit is not None):
+        raise ValueError("limit")
+    error_bound, dropped = fit.number("error_bound"), fit.part("dropped")
+    standardised = fit.get("standardised_theta", list, None)
+    return Record(
+        schema=schema,
+        model=model,
+        ranges=file.array("ranges", (2, sum(column.kind != "category" for column in schema.features))),
+        theta=np.array([file.number("intercept"), *map(coefficients.number, model.names)]),
+        standardised_theta=standardised and fit.array("standardised_theta", (size - (not model.has_intercept),)),
+        equation_digits=int(fit.choice("equation_digits", range(1, 18))),
+        method=fit.choice("method", METHODS),
+        status=Status(status),
+        limit=limit and Limit(limit),
+        steps=fit.get("steps", int),
+        error_bound=error_bound if 0 <= error_bound < math.inf else None,
+        cost=fit.number("cost"),
+        r_squared=fit.number("r_squared"),
+        adjusted_r_squared=fit.number("adjusted_r_squared"),
+        rows_used=fit.get("rows_used", int),
+        rows_dropped=fit.get("rows_dropped", int),
+        dropped={name: dropped.get(name, str) for name in dropped.document},
+        advice=fit.texts("advice"),
+        remarks=fit.texts("remarks"),
+        inference=_inference(file.part("inference"), size) if file.get("inference", dict, None) else None,
+    )
+
+
+def _laid_out(value: Any, depth: int = 0) -> str:
+    """Indented two levels deep, with each list on one line: readable, and a third of the size."""
+    if not isinstance(value, dict) or not value or depth == 2:
+        return json.dumps(value, ensure_ascii=False, allow_nan=False)
+    margin = "\n" + "  " * depth
+    lines = (f"{margin}  {_laid_out(name)}: {_laid_out(item, depth + 1)}" for name, item in value.items())
+    return "{" + ",".join(lines) + margin + "}"
+
+
+def write(record: Record, path: StrPath, inputs: Iterable[StrPath]) -> None:
+    if not record.has_answer:
+        raise InputError("fit.cannot_save", status=record.status)
+    with replacing(path, inputs) as temporary:
+        temporary.write_text(_laid_out(_document(record)) + "\n", encoding="utf-8", errors="backslashreplace")
+
+
+def read(path: StrPath) -> Record:
+    try:
+        with Path(path).expanduser().open("rb") as stream:
+            content = stream.read(_MOST_BYTES)
+    except OSError as error:
+        raise InputError("model.unreadable", file=path, reason=error.strerror) from None
+    try:
+        document = json.loads(content)
+    except (ValueError, RecursionError):
+        raise InputError(
+            "model.cut_short" if FORMAT.encode() in content[:100] else "model.foreign", file=path
+        ) from None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise InputError("model.foreign", file=path)
+    try:
+        file = Fields(document, "format")
+        version = file.get("version", int)
+        if version <= VERSION:
+            file.choice("version", range(1, VERSION + 1))
+            return _record(file)
+    except ValueError as error:
+        raise InputError("model.damaged", file=path, field=str(error)) from None
+    raise InputError("model.newer", file=path, version=version, known=VERSION)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+import numpy as np
 import polars as pl
 
 from downslope.tables.marks import CURRENCY, MISSING_NUMBER, MISSING_TEXT, SPACES
@@ -42,29 +43,38 @@ def is_date(cells: pl.Series) -> bool:
     return cells.dtype in (pl.Date, pl.Datetime)
 
 
+def as_text(cells: pl.Series) -> pl.Series:
+    if cells.dtype == pl.Boolean:
+        return cells.cast(pl.String).str.to_titlecase()
+    return (numbers(cells) if cells.dtype == pl.Duration else cells).cast(pl.String)
+
+
 def text(cells: pl.Series, na: Sequence[str]) -> pl.Series:
     """The cells as trimmed text, null where missing."""
-    if cells.dtype == pl.Boolean:
-        cells = cells.cast(pl.String).str.to_titlecase()
-    trimmed = (numbers(cells) if cells.dtype == pl.Duration else cells).cast(pl.String).str.strip_chars(SPACES)
+    trimmed = as_text(cells).str.strip_chars(SPACES)
     return trimmed.set(trimmed.is_in([*MISSING_TEXT, *na]).fill_null(False), None)
 
 
 def is_missing(cells: pl.Series, na: Sequence[str]) -> pl.Series:
     """Which cells of a column of numbers or dates hold no value."""
     if is_number(cells):
-        return numbers(cells, na=na).fill_nan(None).is_null()
+        return pl.Series(np.isnan(numbers(cells, na=na).to_numpy()))
     return cells.is_null() if is_date(cells) else text(cells, na).str.contains(MISSING_NUMBER).fill_null(True)
 
 
-def labels(cells: pl.Series, na: Sequence[str]) -> pl.Series:
+def labels(cells: pl.Series, na: Sequence[str], na_is_level: bool = False) -> pl.Series:
     """The cells as levels of a category, spelled alike whichever program wrote them: 3.0 is 3."""
 
     def spell(distinct: pl.Series) -> pl.Series:
         spelled = text(distinct, na).str.normalize("NFC").str.replace_all(r"\r?\n", " ")
-        return text(spelled.str.replace(r"^(-?\d+)\.0+$", "$1"), na)
+        spelled = text(spelled.str.replace(r"^(-?\d+)\.0+$", "$1"), na)
+        return spelled.set(is_na_code(distinct), "NA") if na_is_level and "NA" not in na else spelled
 
-    return _by_distinct(cells if cells.dtype == pl.String else text(cells, na), spell)
+    return _by_distinct(as_text(cells), spell)
+
+
+def is_na_code(cells: pl.Series) -> pl.Series:
+    return cells.str.strip_chars(SPACES).eq_missing("NA")
 
 
 def numbers(cells: pl.Series, decimal: str = ".", na: Sequence[str] = ()) -> pl.Series:
@@ -84,9 +94,17 @@ def numbers(cells: pl.Series, decimal: str = ".", na: Sequence[str] = ()) -> pl.
     return values
 
 
+def bare_numbers(cells: pl.Series, decimal: str) -> pl.Series:
+    """The text cells that hold a number with no grouping, currency or the like."""
+    if decimal == ",":
+        cells = cells.str.replace(".", "?", literal=True).str.replace(",", ".", literal=True)
+    values = cells.cast(pl.Float64, strict=False)
+    may_be_padded = values.null_count() - cells.null_count() > len(cells) / 8
+    return cells.str.strip_chars(" ").cast(pl.Float64, strict=False) if may_be_padded else values
+
+
 def _parse_numbers(cells: pl.Series, decimal: str) -> pl.Series:
-    swapped = cells.str.replace_many([",", "."], [".", ","]) if decimal == "," else cells
-    values = swapped.cast(pl.Float64, strict=False)
+    values = bare_numbers(cells, decimal)
     if values.null_count() == cells.null_count():
         return values
     rest = (values.is_null() & cells.is_not_null()).arg_true()

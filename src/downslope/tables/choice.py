@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import median_high
 from typing import Self
 
-from downslope.messages import InputError, Message, unknown_name
+from downslope.messages import InputError, Message
 from downslope.tables.schema import MAX_LEVELS
 from downslope.tables.source import Source
 from downslope.tables.survey import Profile
@@ -55,7 +55,7 @@ def _find_all(source: Source, pieces: Sequence[str], option: str) -> list[str]:
             if name := source.find(",".join(pieces[start:end])):
                 break
         else:
-            hint = unknown_name(pieces[start], source.names)
+            hint = source.hint(pieces[start], source.names)
             raise InputError("tables.no_column", name=pieces[start], option=option, hint=hint)
         names.append(name)
         start = end

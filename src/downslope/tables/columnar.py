@@ -32,7 +32,7 @@ class Columnar:
     def size(self, limit: int) -> int:
         return 8 * self.height * self.width if self.file else 0
 
-    def pieces(self, numeric: Collection[int]) -> Iterator[Piece]:
+    def pieces(self, numeric: Mapping[int, str]) -> Iterator[Piece]:
         step = min(max(PIECE_CELLS // self.width, _PIECE_ROWS[0]), _PIECE_ROWS[1])
         for start in range(0, max(self.height, 1), step):
             rows = min(step, self.height - start)

@@ -11,7 +11,7 @@ import re
 import zlib
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,7 +28,8 @@ from downslope.tables.part import Piece
 
 MAX_LINE = 4 << 20
 HEAD_BYTES = 1 << 20
-PIECE_BYTES = 8 << 20
+PIECE_BYTES = 4 << 20
+_SAMPLE_BYTES = 16 << 20
 _TAIL_BYTES = 1 << 14
 _PARSED_AHEAD = 2
 _UTF8 = ("utf8", "utf8sig")
@@ -39,12 +40,12 @@ class DelimitedFile:
         self.file, self._path = file, path
         csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE))
         with self._opened() as (stream, _):
-            sample = stream.read(PIECE_BYTES)
+            sample = stream.read(_SAMPLE_BYTES)
         self.encoding = options.encoding or text_encoding(_encoding_sample(sample))
         # Polars ends lines at line feeds only, so bare carriage returns are translated along with the encoding.
         self._is_native = re.sub("[-_]", "", self.encoding.lower()) in _UTF8
         self._is_native &= sample.count(b"\r", 0, HEAD_BYTES) <= sample.count(b"\r\n", 0, HEAD_BYTES + 1)
-        head = next(self._texts())[0]
+        head = next(self._texts(_TAIL_BYTES + 1))[0]
         if len(re.findall(rb"[\x01-\x08\x0e-\x19]", head[:4096])) > 8 or head[:4096].count(0) > len(head[:4096]) / 3:
             raise InputError("tables.not_text", file=file)
         self.layout = find_layout(self._decoded(head, 1), file, options, names, na)
@@ -81,10 +82,10 @@ class DelimitedFile:
         encoding = self.encoding.upper().replace("_", "-").removesuffix("-SIG")
         return Message("tables.text_form", split=split, encoding=encoding)
 
-    def pieces(self, numeric: Collection[int]) -> Iterator[Piece]:
+    def pieces(self, numeric: Mapping[int, str]) -> Iterator[Piece]:
         row, line = 0, self.layout.start + 1
         for text, footer, fraction, frame in self._parsed(numeric):
-            self._shifts.setdefault(row, line - row)
+            self._shifts[row] = line - row
             if frame is None:
                 frame, lines = self._mend(text, row, line)
             else:
@@ -106,7 +107,7 @@ class DelimitedFile:
         except OSError as error:
             raise InputError("tables.unreadable", file=self.file, reason=error.strerror) from None
 
-    def _texts(self) -> Iterator[tuple[bytes, bool, float]]:
+    def _texts(self, size: int) -> Iterator[tuple[bytes, bool, float]]:
         """UTF-8 text in pieces that end between records, with whether each is the last, and the fraction read."""
         with self._opened() as (binary, raw):
             stream: IO[Any] = binary if self._is_native else io.TextIOWrapper(binary, self.encoding, "surrogateescape")
@@ -115,8 +116,8 @@ class DelimitedFile:
             def utf8(text: str | bytes) -> bytes:
                 return text.encode(errors="surrogateescape") if isinstance(text, str) else text
 
-            def whole_records(size: int) -> bytes:
-                parts = [utf8(stream.read(size)), utf8(stream.readline(MAX_LINE + 1))]
+            def whole_records(least: int) -> bytes:
+                parts = [utf8(stream.read(least)), utf8(stream.readline(MAX_LINE + 1))]
                 quotes, extra = sum(part.count(b'"') for part in parts if b'"' in part), 0
                 # An odd number of quotes means that a cell goes on in the next line, or that one quote is stray.
                 while quotes % 2 and extra < MAX_LINE and parts[-1]:
@@ -127,16 +128,18 @@ class DelimitedFile:
             text = whole_records(HEAD_BYTES).removeprefix(b"\xef\xbb\xbf")
             fraction = raw.tell() / total
             # A short last piece joins the one before, so that a footer is seen whole.
-            while len(following := whole_records(PIECE_BYTES)) > _TAIL_BYTES:
+            while len(following := whole_records(size)) > _TAIL_BYTES:
                 yield text, False, fraction
                 text, fraction = following, raw.tell() / total
             yield text + following, True, 1.0
 
-    def _parsed(self, numeric: Collection[int]) -> Iterator[tuple[bytes, dict[int, str], float, pl.DataFrame | None]]:
+    def _parsed(self, numeric: Mapping[int, str]) -> Iterator[tuple[bytes, dict[int, str], float, pl.DataFrame | None]]:
         """The pieces of data, each with its footer and Polars' reading, parsed ahead while the caller works."""
         waiting: deque[tuple[bytes, dict[int, str], float, Future[pl.DataFrame | None]]] = deque()
+        # Each column costs a fixed time in each piece, so a wide table takes larger ones.
+        texts = self._texts(max(PIECE_BYTES, self.width << 10))
         with ThreadPoolExecutor(_PARSED_AHEAD) as pool:
-            for index, (text, is_last, fraction) in enumerate(self._texts()):
+            for index, (text, is_last, fraction) in enumerate(texts):
                 if index == 0:
                     text = b"".join(text.split(b"\n", self.layout.start)[self.layout.start :])
                 text, footer = self._split_footer(text) if is_last else (text, {})
@@ -158,7 +161,7 @@ class DelimitedFile:
             if any(cells):
                 label = total_label(cells) if self.width > 1 else None
                 # A label that other rows share is a level of a category.
-                is_total = label and len(re.findall(re.escape(label.encode()) + rb'[ "]*[^\w "]', text)) <= 1
+                is_total = label and len(re.findall(re.escape(label.encode()) + rb"(?!\w)", text)) <= 1
                 if not (is_total or self.layout.is_footnote(cells)):
                     break
                 keep, footer[index] = index, line.strip(SPACES + self.separator)
@@ -166,7 +169,7 @@ class DelimitedFile:
                 keep = index
         return text[: len(text) - sum(map(len, lines[keep:]))], {index - keep: line for index, line in footer.items()}
 
-    def _parse(self, text: bytes, numeric: Collection[int]) -> pl.DataFrame | None:
+    def _parse(self, text: bytes, numeric: Mapping[int, str]) -> pl.DataFrame | None:
         """Polars' reading of `text`, if each line is certainly one whole row."""
         separator, quoted = self.separator.encode(), b'"' in text
         if _long_line(text) is not None or (quoted and separator + b' "' in text):
@@ -177,7 +180,7 @@ class DelimitedFile:
             text = _single_spaced(text)
         frame = self._read(text, numeric)
         if frame is None and numeric:
-            frame = self._read(text, ())
+            frame = self._read(text, {})
         if frame is None or (quoted and frame.height != text.count(b"\n") + (not text.endswith(b"\n"))):
             return None
         columns = frame.get_columns()
@@ -191,10 +194,14 @@ class DelimitedFile:
             return None
         return frame
 
-    def _read(self, text: bytes, numeric: Collection[int]) -> pl.DataFrame | None:
-        schema = {str(index): pl.Float64 if index in numeric else pl.String for index in range(self.layout.fields)}
+    def _read(self, text: bytes, numeric: Mapping[int, str]) -> pl.DataFrame | None:
+        # Told of a decimal comma, Polars still accepts a point, and would read 1.234 as a little over one.
+        mark = "," if "," in numeric.values() and self.separator != "," and b"." not in text else "."
+        schema = {str(i): pl.Float64 if numeric.get(i) == mark else pl.String for i in range(self.layout.fields)}
         try:
-            return pl.read_csv(text, has_header=False, separator=self.separator, schema=schema)
+            return pl.read_csv(
+                text, has_header=False, separator=self.separator, schema=schema, decimal_comma=mark == ","
+            )
         except (pl.exceptions.PolarsError, OSError):  # OSError: text that happens to begin like a zlib stream
             return None
 
@@ -258,7 +265,7 @@ def _encoding_sample(head: bytes) -> bytes:
         return head[: head.rfind(b"\n", 0, HEAD_BYTES) // 2 * 2] or head
     if head.isascii():
         return b""
-    lines = head.splitlines(keepends=True)[: -1 if len(head) == PIECE_BYTES else None]
+    lines = head.splitlines(keepends=True)[: -1 if len(head) == _SAMPLE_BYTES else None]
     return b"".join([line for line in lines if not line.isascii()][:2000])
 
 

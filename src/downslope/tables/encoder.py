@@ -58,10 +58,10 @@ class Encoder:
         self._codes = [_code_table(column.levels) for column in self.categories]
 
     @property
-    def plain_numbers(self) -> set[str]:
-        """The columns that a file's parser may convert by itself."""
-        plain = {column.name for column in self._numeric if column.kind == "number" and column.decimal == "."}
-        return plain - {column.name for column in self.categories}
+    def plain_numbers(self) -> dict[str, str]:
+        """The columns that a file's parser may convert by itself, with their decimal marks."""
+        others = {column.name for column in (*self._numeric, *self.categories) if column.kind != "number"}
+        return {column.name: column.decimal for column in self._numeric if column.name not in others}
 
     def decode(self, chunk: Chunk, tally: Tally) -> Decoded:
         columns = chunk.columns([column.name for column in (*self._numeric, *self.categories)])
@@ -72,7 +72,7 @@ class Encoder:
             if not np.isfinite(out).all():
                 self._refuse("tables.infinite", column, np.isinf(out), out, chunk.start)
                 gaps[column.name] = np.isnan(out)
-        labels = [cells.labels(readable(column.name, columns[column.name]), self._na) for column in self.categories]
+        labels = [cells.labels(readable(c.name, columns[c.name]), self._na, "NA" in c.levels) for c in self.categories]
         for column, label in zip(self.categories, labels, strict=True):
             if label.null_count():
                 gaps[column.name] = label.is_null().to_numpy()

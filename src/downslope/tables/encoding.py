@@ -9,8 +9,12 @@ def text_encoding(sample: bytes) -> str:
 
     Bytes that fit no candidate are called UTF-8, so that decoding them fails at the first bad one.
     """
+    if sample.isascii():
+        return "utf-8-sig"
     from charset_normalizer import from_bytes
 
-    # A table is full of punctuation, which the default threshold takes for a sign of wrong decoding.
-    best = from_bytes(sample, cp_isolation=_CANDIDATES, threshold=1.0, preemptive_behaviour=False).best()
-    return "utf-8-sig" if best is None or best.encoding == "utf_8" else best.encoding
+    # The library scores text as prose, which a table is not. So no valid decoding is rejected for its score,
+    # and UTF-8, which other text hardly ever is by chance, wins whenever it is valid.
+    matches = from_bytes(sample, cp_isolation=_CANDIDATES, threshold=100, preemptive_behaviour=False)
+    best = matches.best()
+    return "utf-8-sig" if best is None or any(match.encoding == "utf_8" for match in matches) else best.encoding

@@ -93,7 +93,7 @@ def find_layout(sample: str, file: str, options: ReadOptions, names: Collection[
     if not rows:
         raise InputError("tables.no_header_line" if top else "tables.empty_file", file=file, line=top + 1)
 
-    grid = [["NA" if cell in na else cell for cell in cells] for _, _, cells in rows]
+    grid = [["NA" if cell and cell in na else cell for cell in cells] for _, _, cells in rows]
     fields_in_row = _usual_width([len(cells) for cells in grid if not cells[0].startswith("#")] or [len(grid[0])])
     if fields_in_row > MAX_COLUMNS + 1:
         raise InputError("tables.too_many_columns", count=fields_in_row, limit=MAX_COLUMNS)
@@ -178,7 +178,7 @@ def _header_row(grid: list[list[str]], fields: int, valued: frozenset[int], name
         values, words = _count(cells, valued)
         wide = len(cells) >= min(fields, 2) and 2 * sum(map(bool, cells)) >= min(len(valued), fields)
         commented = cells[0].startswith("#") and len(cells) not in (fields, fields + 1)
-        named = len(cells) >= fields and any(cell in names for cell in cells)
+        named = len(cells) >= fields and any(c in names and (words or i in valued) for i, c in enumerate(cells))
         if wide and not commented and (words > values or not valued or (named and (words or not candidates))):
             candidates.append((named, not cells[0].startswith("#"), len({*cells} - {""}), -index))
         elif 2 * values > len(valued) and len(cells) >= fields and not _is_title(cells):
@@ -210,7 +210,7 @@ def _is_subheader(cells: list[str], valued: frozenset[int]) -> bool:
     if any(_VALUE.fullmatch(cell) for cell in filled):
         return False
     words = [cell for cell in filled if _is_word(cell)]
-    return len(words) > 1 or any(word[0] in "([（" for word in words)
+    return len(words) > 1 or any(re.fullmatch(rf"[(\[（].*|%|{CURRENCY}", word) for word in words)
 
 
 def _column_names(cells: list[str], body: list[list[str]], line: str, separator: str) -> list[str]:

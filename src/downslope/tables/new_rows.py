@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from downslope.messages import InputError, Message, unknown_name
+from downslope.messages import InputError, Message
 from downslope.tables.encoder import UNSEEN, Decoded, Encoder, Tally
 from downslope.tables.notes import shortened
 from downslope.tables.options import Progress, ReadOptions
@@ -92,7 +92,7 @@ class NewRows:
     def __iter__(self) -> Iterator[Batch]:
         self._tally, self._unseen_rows, self.rows, self.rows_used = Tally(), Counter(), 0, 0
         # Rows that are only scored are not written out, so their text need not be kept.
-        for chunk in self._source.chunks(self._encoder.plain_numbers if self._with_target else ()):
+        for chunk in self._source.chunks(self._encoder.plain_numbers if self._with_target else None):
             decoded = self._encoder.decode(chunk, self._tally)
             codes = self._encoder.codes(decoded)
             is_unseen = (codes == UNSEEN) & decoded.usable[:, None]
@@ -150,9 +150,7 @@ class NewRows:
         names = [source.find(column.name) for column in wanted]
         for column, name in zip(wanted, names, strict=True):
             if name is None or (name != column.name and name in exact):
-                hint = unknown_name(
-                    column.name, [other for other in source.names if other not in exact] or source.names
-                )
+                hint = source.hint(column.name, [other for other in source.names if other not in exact] or source.names)
                 raise InputError("tables.column_needed", name=column.name, hint=hint)
         columns = [replace(column, name=str(name)) for column, name in zip(wanted, names, strict=True)]
 

@@ -43,6 +43,8 @@ def cautions(profile: Profile, request: Request, source: Source) -> list[Message
             notes.append(Message("tables.mixed", name=name, value=word[:40], place=source.locate(position)))
         if reason := too_thin(profile):
             notes.append(Message("tables.thin", name=name, reason=reason))
+    if profile.kind == "category" and "NA" in profile.levels:
+        notes.append(Message("tables.na_level", name=name))
     unasked = name not in request.named and name not in source.unnamed
     if profile.kind == "number" and unasked and profile.id_like and "id" in name.lower() and not is_identifier(profile):
         notes.append(Message("tables.id_as_number", name=name))

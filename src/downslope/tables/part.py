@@ -1,6 +1,6 @@
 """What every kind of input offers: names, and rows of cells in bounded pieces."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -36,8 +36,8 @@ class Part(Protocol):
     def size(self, limit: int) -> int:
         """Roughly the bytes that the cells take; anything over `limit` will do for more than that."""
 
-    def pieces(self, numeric: Collection[int]) -> Iterator[Piece]:
-        """The rows, in at least one piece. The `numeric` columns may be parsed as numbers with a decimal point."""
+    def pieces(self, numeric: Mapping[int, str]) -> Iterator[Piece]:
+        """The rows, in at least one piece. The `numeric` columns, each with its decimal mark, may come as numbers."""
 
     def locate(self, row: int) -> Message:
         """Where a row that has been read lies."""

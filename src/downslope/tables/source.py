@@ -19,7 +19,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from downslope.messages import InputError, Message
+from downslope.messages import InputError, Message, unknown_name
 from downslope.tables import cells
 from downslope.tables.columnar import frame_part, parquet_part
 from downslope.tables.delimited import DelimitedFile
@@ -39,6 +39,8 @@ class Chunk:
     start: int
     piece: Piece
     indices: Mapping[str, int]
+    is_text: bool
+    """In text, NaN is something written. In a frame it is how an empty cell is stored."""
 
     def __len__(self) -> int:
         return self.piece.height
@@ -53,7 +55,9 @@ class Chunk:
             some = column.gather(rows)
             if some.dtype == pl.String:
                 some = some.str.strip_chars(SPACES).replace("", None)
-            rows = rows[(some.fill_nan(None) if some.dtype.is_float() else some).is_null().to_numpy()]
+            elif some.dtype.is_float() and not self.is_text:
+                some = some.fill_nan(None)
+            rows = rows[some.is_null().to_numpy()]
         return rows
 
 
@@ -96,13 +100,13 @@ class Source:
     def close(self) -> None:
         self._cleanup.close()
 
-    def chunks(self, numeric: Collection[str] = ()) -> Iterator[Chunk]:
-        """One pass. The `numeric` columns are expected to hold plain numbers, which can be parsed faster."""
+    def chunks(self, numeric: Mapping[str, str] | None = None) -> Iterator[Chunk]:
+        """One pass. `numeric` gives the decimal mark of columns that should hold numbers, to parse them faster."""
         start = 0
         for number, (part, indices) in enumerate(zip(self.parts, self._indices, strict=True)):
             self._starts[number] = start
-            for piece in part.pieces({indices[name] for name in numeric}):
-                yield Chunk(start, piece, indices)
+            for piece in part.pieces({indices[name]: mark for name, mark in (numeric or {}).items()}):
+                yield Chunk(start, piece, indices, part.separator is not None)
                 start += piece.height
                 if self._progress and not self.in_memory:
                     self._progress(start, (number + piece.fraction) / len(self.parts))
@@ -117,6 +121,15 @@ class Source:
             return name
         alike = [other for other in self.names if _folded(other) == _folded(name)]
         return alike[0] if len(alike) == 1 else None
+
+    def hint(self, name: str, known: Sequence[str]) -> Message:
+        """What to try in place of a name that `find` does not find."""
+        first, hint = self.parts[0], unknown_name(name, known)
+        if isinstance(first, Sheet):
+            return Message("tables.check_sheet", hint=hint, form=first.form())
+        if isinstance(first, DelimitedFile) and not first.encoding.startswith("utf") and not name.isascii():
+            return Message("tables.check_encoding", hint=hint, encoding=first.encoding)
+        return hint
 
     def notes(self) -> list[Message]:
         notes = [note for part in self.parts for note in part.notes()][:6]

@@ -17,7 +17,6 @@ from downslope.tables.schema import MAX_LEVELS, Column
 from downslope.tables.source import Chunk, Source
 
 _FEW_WORDS = 10
-_TWO_WAYS = r"^[+-]?[1-9]\d{0,2}\.\d{3}$"
 _ID_WORDS = "id|uid|uuid|idx|index|key|no|nr|num|number|row|rownum|rowid|rownames|obs|record|instant|seq|serial|rank"
 _ID_NAME = re.compile(
     rf"(?i:^(?:{_ID_WORDS}|#|№|unnamed: \d+|level_0|\.\.\.1|row[ _.]?(?:names?|num(?:ber)?))\.?$)"
@@ -53,6 +52,7 @@ class Profile:
     example_date: str | None = None
     levels: Counter[str] = field(default_factory=Counter)
     has_all_levels: bool = True
+    na_codes: int = 0
 
     @property
     def kind(self) -> Literal["number", "date", "category"]:
@@ -89,7 +89,7 @@ class Profile:
             self.numbers += count * cells.is_number(column)
             has_words = False
         else:
-            has_words = self._add_text(cells.text(column, na), positions, na)
+            has_words = self._add_text(cells.as_text(column), positions, na)
         if self.id_like and not has_words and not cells.is_date(column):
             self._add_serial(cells.numbers(column).fill_nan(None).drop_nulls())
         if (has_words or self.is_category) and len(self.levels) <= MAX_LEVELS:
@@ -98,22 +98,43 @@ class Profile:
         elif column.null_count() < len(column):
             self.has_all_levels = False
 
+    def finish(self, na: Sequence[str]) -> None:
+        """Among codes such as EU and APAC, NA is North America or Namibia, and not a missing value."""
+        is_coded = self.kind == "category" and all(re.fullmatch("[A-Z]{2,5}", level) for level in self.levels)
+        if self.na_codes and self.levels and is_coded and "NA" not in na:
+            self.levels["NA"] = self.na_codes
+            self.filled += self.na_codes
+
     def _add_serial(self, values: pl.Series) -> None:
         if len(values) and (values == values.floor()).all():
             spread = max(values.n_unique(), int((values.diff() == 1).sum()))
             self.serial += len(values) * (spread >= 0.9 * len(values))
 
-    def _add_text(self, text: pl.Series, positions: NDArray[np.intp], na: Sequence[str]) -> bool:
-        """Returns whether any cell is more than a plain number."""
-        self.filled += len(text) - text.null_count()
-        plain = text.cast(pl.Float64, strict=False)
-        is_plain = plain.is_not_null() & ~text.str.contains(_TWO_WAYS).fill_null(False)
-        count = int(is_plain.sum())
-        self.votes["."] += int((is_plain & text.str.contains(".", literal=True)).sum())
-        if na:
-            count -= int((is_plain & cells.numbers(plain, na=na).is_nan()).sum())
-        self.values, self.numbers = self.values + count, self.numbers + count
-        rest = text.filter(~is_plain).drop_nulls()
+    def _add_plain(self, column: pl.Series, na: Sequence[str]) -> pl.Series:
+        """Counts the bare numbers, which are most cells and are cheap to read. Returns which cells those are."""
+        mark = self.decimal or ("," if any("," in cell for cell in column.head(20).to_list() if cell) else ".")
+        plain = cells.bare_numbers(column, mark)
+        is_plain = plain.is_not_nan().fill_null(False)
+        two_ways = re.compile(rf"^\s*[+-]?[1-9]\d{{0,2}}[{mark}]\d{{3}}\s*$")
+        votes = sum(mark in cell and not two_ways.match(cell) for cell in column.filter(is_plain).head(50).to_list())
+        if not votes:
+            is_plain &= ~column.str.contains(two_ways.pattern).fill_null(False)
+            votes = int((is_plain & column.str.contains(mark, literal=True)).sum())
+        self.votes[mark] += votes
+        count = int((is_plain & cells.numbers(plain, mark, na).is_not_nan() if na else is_plain).sum())
+        self.filled, self.values, self.numbers = self.filled + count, self.values + count, self.numbers + count
+        return is_plain
+
+    def _add_text(self, column: pl.Series, positions: NDArray[np.intp], na: Sequence[str]) -> bool:
+        """Returns whether any cell is a word."""
+        is_plain = self._add_plain(column, na)
+        if is_plain.all():
+            return False
+        column, positions = column.filter(~is_plain), positions[~is_plain.to_numpy()]
+        self.na_codes += int(cells.is_na_code(column).sum())
+        text = cells.text(column, na)
+        rest = text.drop_nulls()
+        self.filled += len(rest)
         if rest.is_empty():
             return False
 
@@ -198,6 +219,8 @@ def survey(
                 positions = positions[~absent.to_numpy()]
         for name, column in columns.items():
             profiles[name].add(column, positions, na)
+    for profile in profiles.values():
+        profile.finish(na)
     return profiles
 
 
@@ -244,7 +267,7 @@ class Conventions:
         if profile.kind == "date":
             return Column(profile.name, "date", date_order=self.date_order(profile))
         if profile.kind == "category":
-            return Column(profile.name, "category")
+            return Column(profile.name, "category", tuple(profile.levels))
         if len(profile.signs) > 1:
             raise InputError("tables.mixed_signs", name=profile.name, signs=sorted(profile.signs))
         return Column(profile.name, decimal=self.decimal(profile))

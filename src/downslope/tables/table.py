@@ -101,8 +101,8 @@ class Table:
             notes.append(Message(key, count=tally.dropped, rows=rows, costs=tally.costs()))
         return [*notes, Message("tables.weightless", count=tally.weightless)] if tally.weightless else notes
 
-    def _pass(self, numeric: Iterable[str]) -> Iterable[Chunk]:
-        return self._chunks or self._source.chunks(set(numeric))
+    def _pass(self, numeric: Mapping[str, str]) -> Iterable[Chunk]:
+        return self._chunks or self._source.chunks(numeric)
 
     def _plan(self, request: Request, weights_are_named: bool) -> None:
         source = self._source
@@ -149,11 +149,12 @@ class Table:
         first = profiles_of([head])
         if is_settled(first.values(), self._source):
             return head, first
-        plain = [name for name, profile in first.items() if profile.kind == "number" and profile.decimal == "."]
-        whole = profiles_of(self._pass(plain if self._source.options.decimal != "," else ()))
+        shown = {name: profile.decimal for name, profile in first.items() if profile.kind == "number"}
+        plain = {name: mark for name, mark in shown.items() if mark and self._source.options.decimal in (None, mark)}
+        whole = profiles_of(self._pass(plain))
         for name in plain:
             # Cells that reach the survey as numbers no longer show their decimal mark.
-            whole[name].votes["."] += first[name].votes["."]
+            whole[name].votes += first[name].votes
             whole[name].signs |= first[name].signs
         return head, whole
 

@@ -1,0 +1,137 @@
+"""Numbers, dates and missing values as people write them."""
+
+import random
+from datetime import UTC, datetime, timedelta
+from fractions import Fraction
+
+import pytest
+from tables.reading import read, refusal
+
+
+def column(cells, separator=","):
+    return f"x{separator}y\n" + "".join(f'"{cell}"{separator}{row}\n' for row, cell in enumerate(cells))
+
+
+def days(*parts):
+    return datetime(*parts, tzinfo=UTC).timestamp() / 86400
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["-.5", "3504.", "+2", "1E3", " 7 "], [-0.5, 3504, 2, 1000, 7]),
+        (["$1,200.50", "$0", "-$3", "($4.25)", "$(5)"], [1200.5, 0, -3, -4.25, -5]),
+        (["1.234,5 €", "7,25 €", "1.000 €"], [1234.5, 7.25, 1000]),
+        (["1\xa0234,5", "12 345 678"], [1234.5, 12345678]),
+        (["1'234.5", "12,34,567", "1,234"], [1234.5, 1234567, 1234]),
+        (["7%", "0.7 %", "-110%"], [0.07, 0.007, -1.1]),
+        (["−3", "4-", "１２．５"], [-3, -4, 12.5]),
+        (["1200元", "1,300元"], [1200, 1300]),
+    ],
+)
+def test_numbers(write, either_way, cells, values):
+    assert read(write(column(cells))).columns["x"] == values
+
+
+@pytest.mark.parametrize("form", ["plain", "comma", "money", "percent"])
+def test_decimal_text_is_correctly_rounded(write, either_way, form):
+    rng = random.Random(1)
+    parts = [(rng.randrange(10 ** rng.randint(1, 20)), rng.randrange(10**18)) for _ in range(300)]
+    template = {"plain": "{}.{}", "comma": "{},{}", "money": "${:,}.{}", "percent": "{}.{}%"}[form]
+    exact = [Fraction(f"{whole}.{part}") / (100 if form == "percent" else 1) for whole, part in parts]
+    assert read(write(column([template.format(*pair) for pair in parts], ";"))).columns["x"] == list(map(float, exact))
+
+
+def test_a_mark_that_could_be_decimal_or_thousands(write, either_way):
+    path = write(column(["1,234", "12,500"], ";"))
+    assert "'1,234' in column 'x' (line 2 of a.csv)" in refusal(path)
+    assert read(path, decimal=",").columns["x"] == [1.234, 12.5]
+    assert read(path, decimal=".").columns["x"] == [1234, 12500]
+    assert read(write(column(["1.234", "12.500"], "\t"))).columns["x"] == [1.234, 12.5]
+
+
+def test_other_columns_settle_the_mark_even_if_unused(write, either_way):
+    result = read(write("x;z;y\n1.234;0,5;1\n2.500;1,25;2\n"), features=["x"])
+    assert result.columns["x"] == [1234, 2500]
+    assert "decimal comma" in result.notes
+
+
+def test_a_mark_that_only_a_late_row_settles(write, either_way):
+    assert read(write("x;y\n" + "7;1\n" * 2000 + "1.234;2\n0,5;3\n")).columns["x"][-2:] == [1234, 0.5]
+    assert read(write("x;y\n" + "7,5;1\n" * 2000 + "1.234;2\n")).columns["x"][-1] == 1234
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["1.5", "2.5", "3,5"], "line 4 of a.csv has '3,5'"),
+        (["1", "2", "10²"], "has '10²'"),
+        (["1", "2", "5$3"], "has '5$3'"),
+        (["$1", "€2"], "mixes units ($, €)"),
+        (["1", "2", "-inf"], "infinite in line 4"),
+        (["2020-01-31", "2020-02-01", "2020-02-30"], "holds dates, but line 4"),
+        (["31/01/2020", "30/01/2020", "01/31/2020"], "holds dates, but line 4"),
+        ([*map(str, range(20)), *["unknown"] * 30], "line 22 of a.csv has 'unknown'"),
+    ],
+)
+def test_stray_cells(write, either_way, cells, expected):
+    assert expected in refusal(write(column(cells)))
+
+
+def test_a_stray_word_has_three_remedies(write, either_way):
+    path = write("x,z,y\n" + "1,5,2\n2,3,4\n" * 2 + "many,1,5\n")
+    assert read(path, na="many").table.rows_dropped == 1
+    assert read(path, categorical="x").table.schema.features[0].levels == ("1", "2", "many")
+    assert read(path, exclude="x").table.rows_used == 5
+
+
+def test_missing_values_are_counted_by_column(write, either_way):
+    marks = ["", "NA", "n/a", "NaN", "null", "None", "?", "-", "***", ".", "#DIV/0!", "-999", "-999.0"]
+    rows = "".join(f"{mark},a,1\n1,b,2\n2,a,3\n" for mark in marks)
+    result = read(write(f"x,g,y\n{rows}3,NA,\nNaN,NaN,NaN\n,,\n"), na=[-999])
+    assert (result.table.rows_used, result.table.rows_dropped) == (26, 15)
+    assert "Dropped 15 of 41 rows for missing values: 14 in 'x', 2 in 'y', 2 in 'g'" in result.notes
+
+
+def test_none_is_a_level_among_text(write):
+    assert read(write(column(["None", "Brick", "-"] * 2))).table.schema.features[0].levels == ("-", "Brick", "None")
+
+
+def test_a_likely_code_for_missing_is_pointed_out(write):
+    assert "--na=-999" in read(write(column([1, 2, -999, 3, -999]))).notes
+    assert "--na" not in read(write(column([1, -800, -999, 3, -999]))).notes
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%d %b %Y", "%B %d, %Y", "%d-%b-%y"),
+        *("%Y年%m月%d日", "%Y-%m-%dT%H:%M:%SZ", "%m/%d/%Y %I:%M %p", "%Y-%m-%d %H:%M:%S.%f", "%Y-%m", "%b %Y"),
+    ],
+)
+def test_dates_agree_with_strptime(write, form):
+    rng = random.Random(2)
+    cells = [(datetime(1975, 1, 1) + timedelta(rng.uniform(0, 20000))).strftime(form) for _ in range(60)]
+    result = read(write(column(cells)))
+    expected = [(datetime.strptime(cell, form) - datetime(1970, 1, 1)) / timedelta(1) for cell in cells]
+    assert result.columns["x"] == expected
+    assert "days since 1970-01-01" in result.notes
+
+
+def test_time_zones(write):
+    result = read(write(column(["2020-01-01T06:00+05:30", "2020-01-01 06:00:00-0200"])))
+    assert result.columns["x"] == [days(2020, 1, 1, 0, 30), days(2020, 1, 1, 8)]
+
+
+def test_day_or_month_first(write, either_way):
+    cells = ["01/02/2024", "03/04/2024"] * 300
+    assert "--date-order dmy" in refusal(write(column(cells)))
+    assert read("a.csv", date_order="mdy").columns["x"][0] == days(2024, 1, 2)
+    result = read(write(column([*cells, "13/04/2024"])))
+    assert result.columns["x"][0] == days(2024, 2, 1)
+    assert "01/02/2024 is 2024-02-01" in result.notes
+
+
+@pytest.mark.parametrize("cells", [["18:00", "19:00"], ["18.00.00", "19.00.00"], ["1.2.10", "1.3.11"], ["1-2", "3-5"]])
+def test_times_versions_and_ranges_are_categories(write, cells):
+    assert read(write(column(cells * 2))).table.schema.features[0].levels == tuple(cells)

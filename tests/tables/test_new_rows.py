@@ -1,0 +1,129 @@
+"""The schema as JSON, and later tables encoded by it."""
+
+import json
+
+import pandas as pd
+import pytest
+from tables.reading import columns_of, read
+
+from downslope.messages import InputError
+from downslope.tables import Column, Schema, open_new_rows
+
+SCHEMA = Schema((Column("a"), Column("g", "category", ("p", "q")), Column("b")), Column("y"), "w", ("-9",))
+
+
+def encode(source, schema=SCHEMA, **options):
+    with open_new_rows(source, schema, **options) as rows:
+        batches = list(rows)
+    usable = [flag for batch in batches for flag in batch.usable.tolist()]
+    return columns_of(schema, [batch.block for batch in batches]), usable, "\n".join(map(str, rows.notes()))
+
+
+def test_the_json_form():
+    features = (Column("a", decimal=","), Column("d", "date", date_order="dmy"), Column("g", "category", ("p",)))
+    document = {
+        "features": [
+            {"name": "a", "kind": "number", "decimal": ","},
+            {"name": "d", "kind": "date", "date_order": "dmy"},
+            {"name": "g", "kind": "category", "levels": ["p"]},
+        ],
+        "target": {"name": "y", "kind": "number"},
+        "weights": "w",
+        "na": ["-9"],
+        "headerless_width": 5,
+    }
+    schema = Schema(features, Column("y"), "w", ("-9",), 5)
+    assert json.loads(json.dumps(schema.to_json())) == document
+    assert Schema.from_json(document) == schema
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        *({"features": None}, {"features": [3]}, {"target": {"name": "y"}}, {"weights": 1}, {"na": "NA"}, {"x": 1}),
+        *({"headerless_width": True}, {"features": [{"name": "a", "kind": "number"}] * 2}),
+        *(
+            {"features": [{"name": "a", "kind": "number"} | field]}
+            for field in (
+                *({"name": 1}, {"kind": []}, {"kind": "category"}, {"levels": ["p"]}, {"decimal": ";"}),
+                *({"kind": "category", "levels": ["p", "p"]}, {"date_order": "x"}),
+            )
+        ),
+    ],
+)
+def test_malformed_json(change):
+    with pytest.raises(ValueError, match="schema"):
+        Schema.from_json(SCHEMA.to_json() | change)
+
+
+def test_columns_are_matched_by_name(write, either_way):
+    expected = {"a": [1], "b": [2], "g": ["q"]}
+    assert encode(pd.DataFrame({"b": [2], "other": [[]], "g": ["q"], "a": [1]}))[0] == expected
+    assert encode(write("B;g;a\n2;q;1"))[0] == expected
+    with pytest.raises(InputError, match="needs a column 'b'"):
+        encode(write("a,g\n1,p\n"))
+
+
+def test_every_row_is_kept(write, either_way):
+    path = write("a,g,b\n" + "1,p,2\n,p,2\n1,new,2\n,,\n-9,q,2\n3,q,4\n" * 100 + "\n")
+    columns, usable, notes = encode(path)
+    assert usable == [True, False, False, False, False, True] * 100
+    assert columns["a"] == [1, 3] * 100
+    assert "200 rows get no prediction because of missing values: 200 in 'a'" in notes
+    assert "100 rows get no prediction, because the fit never saw their level of 'g': new. --unseen baseline" in notes
+    columns, usable, notes = encode(path, unseen="baseline")
+    assert (columns["g"], sum(usable)) == (["p", "p", "q"] * 100, 300)
+    assert "predicted as 'p'" in notes
+
+
+def test_a_stray_word(write):
+    with pytest.raises(InputError, match=r"line 2 of a\.csv has 'lots'"):
+        encode(write("a,g,b\nlots,p,2\n"))
+    assert encode("a.csv", na="lots")[1] == [False]
+
+
+def test_target_and_weights(write):
+    with open_new_rows(write("y,w,a,g,b\n5,2,1,p,2\n,1,1,p,2\n6,0,1,p,2\n"), SCHEMA, with_target=True) as rows:
+        (batch,) = rows
+    assert (list(batch.block.target), list(batch.block.weights), rows.rows_dropped) == ([5], [2], 1)
+    assert "count equally" in encode(write("y,a,g,b\n5,1,p,2\n"), with_target=True)[2]
+
+
+@pytest.mark.parametrize(
+    ("text", "column", "values"),
+    [
+        ("floor area\n5\n", Column("floor area"), [5]),
+        ("x\n5\n\n6\n\n", Column("x"), [5, 6]),
+        ("x\n1,5\n2,5\n", Column("x"), [1.5, 2.5]),
+        ("city\nNew York\nNew York\n", Column("city", "category", ("New York", "Rome")), ["New York"] * 2),
+        ("f\nTRUE\nfalse\n", Column("f", "category", ("False", "True")), ["True", "False"]),
+        ("n\n4.0\n", Column("n", "category", ("4", "6")), ["4"]),
+        ("x\tz\n1.234\t1\n", Column("x", decimal=","), [1234]),
+        ("x,z\n1.25,1\n", Column("x", decimal=","), [1.25]),
+        ("d\n01/02/1970\n", Column("d", "date", date_order="dmy"), [31]),
+        ("d\n01/02/1970\n01/31/1970\n", Column("d", "date", date_order="dmy"), [1, 30]),
+        ("d\n1970-01-02\n", Column("d", "date", date_order="dmy"), [1]),
+        ("x,z\n", Column("x"), []),
+    ],
+)
+def test_small_files_follow_training_unless_they_show_otherwise(write, text, column, values):
+    assert encode(write(text), Schema((column,), Column("y")))[0] == {column.name: values}
+
+
+def test_files_with_no_header(write):
+    write("1,5,7,2\n2,3,9,4\n")
+    schema = read("a.csv", features=["x3", "x1"]).table.schema
+    for text in ("1,5,7,2", "1,5,7", "1,7"):
+        assert encode(write(text, "new.csv"), schema)[0] == {"x1": [1], "x3": [7]}
+    assert encode(write("5,7,2", "new.csv"), read("a.csv", target="x1").table.schema)[0] == {
+        "x2": [5],
+        "x3": [7],
+        "y": [2],
+    }
+    assert encode(write("3.5\n7\n"), Schema((Column("x1"),), Column("y")))[0] == {"x1": [3.5, 7]}
+    with pytest.raises(InputError, match="needs a column 'y'"):
+        encode(write("1,5,7"), schema, with_target=True)
+    with pytest.raises(InputError, match="number of columns is 5"):
+        encode(write("1,2,3,4,5"), schema)
+    with pytest.raises(InputError, match="finds its columns by name"):
+        encode(write("1,p,2\n"))

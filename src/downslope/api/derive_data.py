@@ -1,0 +1,102 @@
+"""The part of `derive` that reads a table and works the first update on it."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from downslope.api import options
+from downslope.api.fitting import MOST_MODEL_TERMS, fit
+from downslope.calculus.derivation import Working
+from downslope.calculus.problem import Problem, hypothesis_problem, linear_problem
+from downslope.calculus.source import python
+from downslope.calculus.tree import Apply, Expr, Sym, substitute
+from downslope.calculus.update import Floats, Update, first_update
+from downslope.messages import ConvergenceWarning, InputError, Message
+from downslope.rows.basis import Terms
+from downslope.show.maths.blocks import Block
+from downslope.show.maths.by_hand import by_hand
+from downslope.tables import is_table, open_table
+
+if TYPE_CHECKING:
+    from downslope.tables.table import Table
+
+COURSE_RATE = 0.01
+_CELLS_AT_ONCE = 4_000_000
+
+
+def derive_on_data(
+    data: Any,
+    target: str | None,
+    features: list[str] | None,
+    hypothesis: str | None,
+    wrt: list[str],
+    rate: float | None,
+    start: options.Start | None,
+) -> tuple[Problem, tuple[Working, ...], Update, tuple[Block, ...]]:
+    if not is_table(data):
+        raise InputError("derive.not_a_table", kind=type(data).__name__)
+    if wrt:
+        raise InputError("derive.conflict", first="--wrt", second="--data")
+    if rate is not None:
+        options.positive("rate", rate)
+    with open_table(data, target=target, features=features) as table:
+        terms = Terms(table.schema.features)
+        if not 0 < len(terms.names) <= MOST_MODEL_TERMS:
+            raise InputError("derive.term_count", count=len(terms.names), limit=MOST_MODEL_TERMS)
+        problem = linear_problem(len(terms.names)) if hypothesis is None else _problem(hypothesis, terms, table)
+        cast, workings = problem.regression, problem.solve()
+        assert cast
+        assert isinstance(problem.subject, Apply)
+        names = terms.names if cast.linear else [feature.name for feature in cast.features]
+        theta = options.start_vector(
+            start, ["intercept", *names] if cast.linear else list(map(python, cast.parameters))
+        )
+        if rate is None:
+            rate = _rate_of_fit(data, target, features, theta) if cast.linear else COURSE_RATE
+        gradients = _for_each(cast.parameters, workings)
+        update = first_update(cast, gradients, lambda: _columns(table, terms, names), theta, float(rate))
+        notes = [*table.notes(), *(Message("derive.left_out", name=name) for name in table.left_out)]
+        notes += [Message("derive.rows_dropped", count=table.rows_dropped)] if table.rows_dropped else []
+        shown = tuple(by_hand(cast, problem.subject.name, update, names, table.schema.target.name))
+    return replace(problem, notes=(*problem.notes, *notes)), workings, update, shown
+
+
+def _problem(hypothesis: str, terms: Terms, table: "Table") -> Problem:
+    """A column that the hypothesis names but cannot use must not pass for a parameter."""
+    columns = [*terms.names, *(column.name for column in terms.features), table.schema.target.name, *table.left_out]
+    problem = hypothesis_problem(hypothesis, columns=list(dict.fromkeys(columns)))
+    assert problem.regression
+    for feature in problem.regression.features:
+        if feature.name not in terms.names:
+            raise InputError("derive.unusable_column", name=feature.name)
+    return problem
+
+
+def _for_each(parameters: Sequence[Sym], workings: Sequence[Working]) -> list[Expr]:
+    """A formula for each parameter, where one derivation by θⱼ may have served them all."""
+    if len(workings) == len(parameters):
+        return [working.result for working in workings]
+    return [substitute(workings[0].result, {workings[0].var.sub[0]: each.sub[0]}) for each in parameters]
+
+
+def _rate_of_fit(data: Any, target: str | None, features: list[str] | None, start: Floats) -> float:
+    """The rate that the textbook method takes first when it is given none."""
+    if isinstance(data, str) and data == "-":
+        raise InputError("derive.needs_rate")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        rates = fit(data, target=target, features=features, method="batch", steps=1, start=start).history.rate
+    return float(next((rate for rate in rates[::-1] if rate > 0), COURSE_RATE))
+
+
+def _columns(table: "Table", terms: Terms, names: Sequence[str]) -> Iterator[tuple[list[Floats], Floats]]:
+    rows = max(1, _CELLS_AT_ONCE // terms.size)
+    for whole in table.blocks():
+        for block in (whole.take(slice(at, at + rows)) for at in range(0, len(whole), rows)):
+            columns = dict(zip(terms.numeric_names, block.numbers.T, strict=True))
+            for places, codes in zip(terms.levels, block.codes.T, strict=True):
+                columns |= {terms.names[place - 1]: codes == level for level, place in enumerate(places) if place > 0}
+            yield [columns[name].astype(np.float64) for name in names], block.target.astype(np.float64)

@@ -1,0 +1,80 @@
+"""Applies the rules, one at a time, until no derivative is left."""
+
+from dataclasses import dataclass, field
+
+from downslope.calculus.errors import Unclear
+from downslope.calculus.rules import Rules
+from downslope.calculus.simplify import collect, flatten, tidy
+from downslope.calculus.tree import Deriv, Expr, Sym, contains, walk
+
+MAX_STEPS = 400
+MAX_WRITTEN = 60_000
+"""Nodes in all the lines of one derivation."""
+_SIMPLIFYING_ROUNDS = 3
+
+
+@dataclass(frozen=True)
+class Step:
+    """`rule` turned the part `before` into `after`, which made the whole expression `line`."""
+
+    rule: str
+    case: str
+    before: Expr
+    after: Expr
+    line: Expr
+    facts: dict[str, Expr] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Working:
+    """The way from `start` to its value."""
+
+    var: Sym
+    start: Deriv
+    steps: tuple[Step, ...]
+
+    @property
+    def result(self) -> Expr:
+        return self.steps[-1].line
+
+
+def differentiate(expr: Expr, var: Sym) -> Expr:
+    """The derivative of `expr` by `var`: the last line of `work_out`."""
+    return work_out(expr, var).result
+
+
+def work_out(expr: Expr, var: Sym, rules: Rules | None = None) -> Working:
+    rules = rules or Rules()
+    start = Deriv(var, flatten(expr))
+    line: Expr = start
+    steps: list[Step] = []
+    written = 0
+    while pending := [node for node in walk(line) if isinstance(node, Deriv)]:
+        # The outer factor of a chain comes first, and then whatever is 0 or 1 at sight.
+        ready = [node for node in pending if node.var != var or node.body == var or not rules.depends(node.body, var)]
+        if steps and not ready and (tidied := tidy(line)) != line:
+            step = Step("simplify", "tidy", line, tidied, tidied)
+        else:
+            before = (ready or pending)[0]
+            move = rules.move(before)
+            step = Step(move.rule, move.case, before, move.after, flatten(_put(line, before, move.after)), move.facts)
+        steps.append(step)
+        line = step.line
+        written += line.size
+        if len(steps) > MAX_STEPS or written > MAX_WRITTEN:
+            raise Unclear("calculus.long_derivation", limit=MAX_STEPS)
+    if (tidied := tidy(line)) != line:
+        steps.append(Step("simplify", "tidy", line, tidied, tidied))
+    collected = tidied
+    for _ in range(_SIMPLIFYING_ROUNDS):
+        collected = tidy(collect(collected))
+    if collected != tidied:
+        steps.append(Step("simplify", "collect", tidied, collected, collected))
+    return Working(var, start, tuple(steps))
+
+
+def _put(line: Expr, old: Deriv, new: Expr) -> Expr:
+    """Replace each copy of `old`. Unlike `substitute`, this lets the sums around it bind the indices in `new`."""
+    if line == old:
+        return new
+    return line.map(lambda child: _put(child, old, new)) if contains(line, Deriv) else line

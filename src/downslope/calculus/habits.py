@@ -1,0 +1,49 @@
+"""What a whole file says about its own notation, gathered before any one line is read."""
+
+import re
+from contextlib import suppress
+from dataclasses import replace
+
+from downslope.calculus.alphabet import GREEK, fold
+from downslope.calculus.definitions import Definitions
+from downslope.calculus.document import Statement
+from downslope.calculus.errors import ParseError
+from downslope.calculus.functions import SPELLINGS
+from downslope.calculus.notation import Notation
+from downslope.calculus.parser import parse
+from downslope.calculus.tree import Expr
+
+_HEAD = re.compile(r"\\?(?:(?:text|mathrm|mathit|mathcal|operatorname)\{)?([^\W\d_]\w*?)\}?(?:_(?:\{[^{}]*\}|\\?\w+))?")
+_PARAMETERS = re.compile(r"(?:\\left)?\((?:[^()+*/-]|\([ijk]\))*\)")
+
+
+def notation_of(found: list[Statement]) -> Notation:
+    """The notation of the whole file, with the names that stand on the left of its definitions."""
+    functions, defined = set(), set()
+    for statement in found:
+        for formula, _ in zip(statement.formulas, statement.formulas[1:], strict=False):
+            written = fold(formula.text)
+            cut = re.search(r"(\\left)?\(|$", written)
+            assert cut
+            head = _HEAD.fullmatch(written[: cut.start()])
+            if head and head[1] not in SPELLINGS and head[1] != "sum":
+                name = GREEK.get(head[1], head[1])
+                if _PARAMETERS.fullmatch(written[cut.start() :]) and (
+                    formula is statement.formulas[0] or len(name) == 1
+                ):
+                    functions.add(name)
+                elif cut.start() == len(written) and formula is statement.formulas[0] and not formula.relation:
+                    defined.add(name)
+    maths = [each for each in found if not each.aside and (len(each.formulas) > 1 or each.formulas[0].relation)]
+    joined = "\n".join(formula.text for statement in maths for formula in statement.formulas)
+    euler = "e" not in defined and not re.search(r"(/ ?d|∂|\\partial |\{d) ?e\b", joined)
+    return replace(Notation.of(joined, functions=functions, defined=defined - functions), euler=euler)
+
+
+def limits_of(found: list[Statement], notation: Notation) -> Definitions:
+    """No definitions yet, but the limits for a Σ that gives none."""
+    readable: list[Expr] = []
+    for formula in (formula for statement in found if not statement.aside for formula in statement.formulas):
+        with suppress(ParseError):
+            readable.append(parse(formula.text, notation=notation))
+    return Definitions.around(readable)

@@ -1,0 +1,298 @@
+"""The expression tree. Nodes are immutable, compare by structure, and keep terms in the order written."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from functools import cached_property
+from itertools import chain, count
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Expr:
+    """A node. Its children are those of its fields that hold expressions."""
+
+    @cached_property
+    def children(self) -> tuple["Expr", ...]:
+        found: list[Expr] = []
+        for name in self.__dataclass_fields__:
+            value = getattr(self, name)
+            found += value if isinstance(value, tuple) else [value] if isinstance(value, Expr) else []
+        return tuple(found)
+
+    @cached_property
+    def size(self) -> int:
+        return 1 + sum(child.size for child in self.children)
+
+    def map(self, change: Callable[["Expr"], "Expr"]) -> "Expr":
+        """This node with `change` applied to each child, from left to right."""
+        if not self.children:
+            return self
+        changed: dict[str, Any] = {}
+        for name in self.__dataclass_fields__:
+            value = getattr(self, name)
+            if isinstance(value, tuple):
+                changed[name] = tuple(map(change, value))
+            elif isinstance(value, Expr):
+                changed[name] = change(value)
+        return replace(self, **changed)
+
+
+@dataclass(frozen=True)
+class Num(Expr):
+    """A whole or decimal number, never negative."""
+
+    value: Fraction
+
+
+@dataclass(frozen=True)
+class Const(Expr):
+    """π or e."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Sym(Expr):
+    """A name with its indices: x_j^(i) has `row` (i,) and `sub` (j,). `spelling` is how it was typed."""
+
+    name: str
+    sub: tuple[Expr, ...] = ()
+    row: tuple[Expr, ...] = ()
+    spelling: str = field(default="", compare=False, repr=False)
+
+    @property
+    def indices(self) -> tuple[Expr, ...]:
+        """Row first, so that x_j^(i) and x_{ij} are one number, as are x^(i) and x_i."""
+        return self.row + self.sub
+
+
+@dataclass(frozen=True)
+class Add(Expr):
+    terms: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
+class Neg(Expr):
+    arg: Expr
+
+
+@dataclass(frozen=True)
+class Mul(Expr):
+    factors: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
+class Div(Expr):
+    top: Expr
+    bottom: Expr
+
+
+@dataclass(frozen=True)
+class Pow(Expr):
+    base: Expr
+    exponent: Expr
+
+
+@dataclass(frozen=True)
+class Call(Expr):
+    """A function from the table in `functions`."""
+
+    name: str
+    arg: Expr
+
+
+@dataclass(frozen=True)
+class Apply(Expr):
+    """A function that the writer defines, such as h_θ(x). `label` is its subscript, which is no index."""
+
+    name: str
+    label: str
+    args: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
+class Sum(Expr):
+    """Σ, or Π if `product`. An index or limits that the writer left out are None."""
+
+    index: str | None
+    low: Expr | None
+    high: Expr | None
+    body: Expr
+    product: bool = False
+
+    @property
+    def range(self) -> tuple[str, Expr, Expr]:
+        """The index and limits of a sum that has been written out, and so has them all."""
+        if self.index is None or self.low is None or self.high is None:
+            raise ValueError("the sum has not been written out")
+        return self.index, self.low, self.high
+
+
+@dataclass(frozen=True)
+class Deriv(Expr):
+    """The derivative of `body` by `var`, which is a name or, as in the chain rule, a part of `body`."""
+
+    var: Expr
+    body: Expr
+
+
+@dataclass(frozen=True)
+class Prime(Expr):
+    """A derivative that does not name its variable."""
+
+    body: Expr
+
+
+@dataclass(frozen=True)
+class Dots(Expr):
+    """The terms left out of a + … + z."""
+
+
+@dataclass(frozen=True)
+class Named(Expr):
+    """A definition written out. It keeps its name, so that one can still differentiate by it."""
+
+    symbol: Sym
+    body: Expr
+
+
+ZERO, ONE, TWO = Num(Fraction(0)), Num(Fraction(1)), Num(Fraction(2))
+E, PI = Const("e"), Const("π")
+INDEX_LETTERS = frozenset("ijklmn")
+"""As a subscript, these count. Any other letter that no sum binds is a label, as in μ_x."""
+
+
+def number(value: int | Fraction, *, decimal: bool = False) -> Expr:
+    """`value` as a tree: a fraction, unless `decimal` is asked for and is exact."""
+    value = Fraction(value)
+    if value < 0:
+        return Neg(number(-value, decimal=decimal))
+    if value.denominator == 1 or (decimal and 10 ** value.denominator.bit_length() % value.denominator == 0):
+        return Num(value)
+    return Div(number(value.numerator), number(value.denominator))
+
+
+def rational(expr: Expr | None) -> Fraction | None:
+    """The value of a number, a negated number or a fraction of numbers; otherwise None."""
+    match expr:
+        case Num(value):
+            return value
+        case Neg(arg) if (inner := rational(arg)) is not None:
+            return -inner
+        case Div(top, bottom) if (above := rational(top)) is not None and (below := rational(bottom)):
+            return above / below
+    return None
+
+
+def rough_value(expr: Expr) -> float | None:
+    """The size of a tree that is all numbers, which may be infinite; None for any other."""
+    parts = [value for child in expr.children if (value := rough_value(child)) is not None]
+    if len(parts) < len(expr.children):
+        return None
+    try:
+        match expr:
+            case Num():
+                return float(expr.value)
+            case Neg():
+                return -parts[0]
+            case Add():
+                return sum(parts)
+            case Mul():
+                return math.prod(parts)
+            case Div() if parts[1]:
+                return parts[0] / parts[1]
+            case Pow() if parts[0]:
+                return math.pow(abs(parts[0]), parts[1])
+    except OverflowError:
+        return math.inf
+    return None
+
+
+def add(terms: Iterable[Expr]) -> Expr:
+    listed = tuple(terms)
+    return Add(listed) if len(listed) > 1 else listed[0] if listed else ZERO
+
+
+def mul(factors: Iterable[Expr]) -> Expr:
+    listed = tuple(factors)
+    return Mul(listed) if len(listed) > 1 else listed[0] if listed else ONE
+
+
+def walk(expr: Expr) -> Iterator[Expr]:
+    """Every node, parents first, in reading order."""
+    pending = [expr]
+    while pending:
+        node = pending.pop()
+        yield node
+        pending += reversed(node.children)
+
+
+def contains(expr: Expr, kind: type[Expr] | tuple[type[Expr], ...]) -> bool:
+    return any(isinstance(node, kind) for node in walk(expr))
+
+
+def symbols(expr: Expr, bound: frozenset[str] = frozenset()) -> Iterator[tuple[Sym, frozenset[str]]]:
+    """Each use of a name, indices too, with the indices that enclosing sums bind. Bound indices are left out."""
+    if isinstance(expr, Sym) and (expr.indices or expr.name not in bound):
+        yield expr, bound
+    for child in expr.children:
+        binds = isinstance(expr, Sum) and expr.index and child is expr.body
+        yield from symbols(child, bound | {expr.index} if binds else bound)  # type: ignore[attr-defined]
+
+
+def free_names(expr: Expr) -> list[str]:
+    """The names that stand by themselves and that no sum binds, in reading order."""
+    return list(dict.fromkeys(symbol.name for symbol, _ in symbols(expr) if not symbol.indices))
+
+
+def free_indices(expr: Expr) -> list[str]:
+    """The names that are used as an index and that no sum binds."""
+    uses = (
+        name
+        for symbol, bound in symbols(expr)
+        for index in symbol.indices
+        for name in free_names(index)
+        if name not in bound
+    )
+    return list(dict.fromkeys(uses))
+
+
+def limit_names(expr: Expr) -> list[str]:
+    """The names in the limits of sums, such as m and n."""
+    limits = (limit for node in walk(expr) if isinstance(node, Sum) for limit in (node.low, node.high) if limit)
+    free = free_names(expr)
+    return list(dict.fromkeys(name for limit in limits for name in free_names(limit) if name in free))
+
+
+def unused_name(*beside: Expr, prefer: str = "klpqrs") -> str:
+    nodes = [node for expr in beside for node in walk(expr)]
+    taken = {node.name if isinstance(node, Sym) else node.index for node in nodes if isinstance(node, Sym | Sum)}
+    return next(name for name in chain(prefer, (f"{prefer[0]}{n}" for n in count(1))) if name not in taken)
+
+
+def rename_index(total: Sum, *beside: Expr) -> Sum:
+    """The same sum, over a letter that neither it nor any of `beside` uses."""
+    assert total.index
+    index = unused_name(total, *beside)
+    return replace(total, index=index, body=substitute(total.body, {Sym(total.index): Sym(index)}))
+
+
+def substitute(expr: Expr, changes: Mapping[Expr, Expr]) -> Expr:
+    """Replace whole subtrees, all at once. A sum's index is renamed rather than allowed to capture a name.
+
+    Replacing a bare name by a name also carries indices over: x → x^(i) turns x_k into x_k^(i).
+    """
+    if expr in changes:
+        return changes[expr]
+    if isinstance(expr, Sum) and expr.index:
+        inside = {old: new for old, new in changes.items() if expr.index not in free_names(old)}
+        captures = any(expr.index in free_names(new) for new in inside.values())
+        total = rename_index(expr, *inside, *inside.values()) if captures else expr
+        low, high = (limit and substitute(limit, changes) for limit in (total.low, total.high))
+        return replace(total, low=low, high=high, body=substitute(total.body, inside))
+    changed = expr.map(lambda child: substitute(child, changes))
+    if isinstance(changed, Sym) and isinstance(vector := changes.get(Sym(changed.name)), Sym):
+        return Sym(vector.name, vector.sub + changed.sub, vector.row + changed.row)
+    return changed

@@ -1,0 +1,1 @@
+"""Derivations and their checks, put into words and typeset."""

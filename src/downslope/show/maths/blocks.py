@@ -1,0 +1,136 @@
+"""What a lesson is made of, whatever format it is then written in."""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+
+from downslope.calculus import printing
+from downslope.calculus.notation import Notation
+from downslope.calculus.parser import parse
+from downslope.calculus.tree import Expr
+from downslope.messages import Message
+
+_NOTATION = Notation(latex=True, functions=frozenset("fhJ"))
+_SLOT = "\ue000"
+
+
+@dataclass(frozen=True)
+class Formula:
+    text: str
+    latex: str
+
+    @classmethod
+    def of(cls, *parts: Expr | str) -> "Formula":
+        """Expressions, and the signs between them: `Formula.of(a, "=", b)`."""
+        text = (part if isinstance(part, str) else printing.text(part) for part in parts)
+        latex = (part if isinstance(part, str) else printing.latex(part) for part in parts)
+        return cls(" ".join(text), " ".join(latex))
+
+
+@dataclass(frozen=True)
+class Code:
+    """Something to type."""
+
+    text: str
+
+
+Prose = tuple[str | Formula | Code, ...]
+
+
+def say(key: str, /, **values: object) -> Prose:
+    """A message whose values may be formulas. Its template may hold $maths$ and `code`; a value is only text."""
+    slots = {name: value for name, value in values.items() if not isinstance(value, int)}
+    worded = str(Message(key, **values | {name: f"{_SLOT}{name}{_SLOT}" for name in slots}))
+    parts: list[str | Formula | Code] = []
+    for piece in re.split(rf"({_SLOT}\w+{_SLOT}|\$[^$]+\$|`[^`]+`)", worded):
+        if piece.startswith(_SLOT):
+            parts += _as_prose(slots[piece[1:-1]])
+        elif piece.startswith("$"):
+            parts.append(_formula(piece[1:-1]))
+        elif piece:
+            parts.append(Code(piece[1:-1]) if piece.startswith("`") else piece)
+    return tuple(parts)
+
+
+def _as_prose(value: object) -> list[str | Formula | Code]:
+    if isinstance(value, list):
+        separator = str(Message("common.list_separator"))
+        return [part for item in value for part in (separator, *_as_prose(item))][1:]
+    if isinstance(value, tuple):
+        return list(value)
+    return [
+        Formula.of(value) if isinstance(value, Expr) else value if isinstance(value, Formula | Code) else str(value)
+    ]
+
+
+@cache
+def _formula(source: str) -> Formula:
+    pieces = re.split(" (:?=) ", source)
+    return Formula.of(*(piece if piece.endswith("=") else parse(piece, notation=_NOTATION) for piece in pieces))
+
+
+@dataclass(frozen=True)
+class Heading:
+    prose: Prose
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    prose: Prose
+
+
+@dataclass(frozen=True)
+class Remark:
+    """How the input was read. It quotes the user, so it is text and nothing more."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Aside:
+    """A pause at a place where readers get lost."""
+
+    title: Prose
+    prose: Prose
+
+
+@dataclass(frozen=True)
+class Display:
+    """Formulas on lines of their own. `rounded` marks arithmetic that is true only to the digits shown."""
+
+    formulas: tuple[Formula, ...]
+    rounded: bool = False
+
+
+@dataclass(frozen=True)
+class Link:
+    """One step of a chain: the rule's name, why it applies, what it says, and the line that results."""
+
+    rule: str
+    name: str
+    why: Prose
+    law: Formula | None
+    line: Formula
+    aside: Aside | None = None
+
+
+@dataclass(frozen=True)
+class Chain:
+    start: Formula
+    links: tuple[Link, ...]
+
+
+@dataclass(frozen=True)
+class Table:
+    header: tuple[Formula, ...]
+    rows: tuple[tuple[str, ...], ...]
+
+
+Block = Heading | Paragraph | Remark | Aside | Display | Chain | Table
+
+
+@dataclass(frozen=True)
+class Lesson:
+    title: Prose
+    blocks: tuple[Block, ...]
+    language: str

@@ -1,0 +1,98 @@
+"""Shows the first update on a user's own rows, as one would work it on paper."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from fractions import Fraction
+
+from downslope.calculus.printing import text
+from downslope.calculus.problem import Regression
+from downslope.calculus.tree import Add, Deriv, Expr, Mul, Neg, Sum, Sym, number, substitute, unused_name
+from downslope.calculus.update import Update
+from downslope.messages import Message
+from downslope.show.maths.blocks import Block, Code, Display, Formula, Heading, Paragraph, Table, say
+
+_SHOWN_PARAMETERS = 6
+_WIDEST_HEADER = 16
+_GAP = Formula("⋮", r"\vdots")
+
+
+def by_hand(cast: Regression, cost: str, update: Update, columns: Sequence[str], target: str) -> Iterator[Block]:
+    """`cost` is the letter J. `columns` and `target` are the table's own names for the features and for y."""
+    count = len(cast.parameters)
+    shown = list(range(count)) if count <= _SHOWN_PARAMETERS else [0, 1, 2, 3, None, count - 1]
+    pairs = zip((*cast.features, cast.target), (*columns, target), strict=True)
+    legend = [say("derive.stands_for", symbol=symbol, name=Code(name)) for symbol, name in pairs]
+    if len(legend) > _SHOWN_PARAMETERS:
+        legend[3:-2] = [("…",)]
+    yield Heading(say("derive.by_hand"))
+    yield Paragraph(say("derive.your_rows", count=update.rows, legend=legend, rate=_rounded(update.rate)))
+    yield _lines(
+        shown, [(name, "=", _rounded(value)) for name, value in zip(cast.parameters, update.start, strict=True)]
+    )
+    yield Paragraph(say("derive.each_row"))
+    yield from _table(cast, update)
+    yield Paragraph(say("derive.slopes"))
+    slopes, moves = [], []
+    for place, name in enumerate(cast.parameters):
+        slope, start = _rounded(update.gradient[place]), _rounded(update.start[place])
+        filled = _filled(update.gradients[place], cast, update) if place in shown else slope
+        slopes.append((Deriv(name, Sym(cost)), "=", filled, "=", slope))
+        move = Add((start, Neg(Mul((_rounded(update.rate), slope)))))
+        moves.append((name, ":=", move, "=", _rounded(update.theta[place])))
+    yield _lines(shown, slopes)
+    yield Paragraph(say("derive.moves"))
+    yield _lines(shown, moves)
+    before, after = update.cost_before, update.cost_after
+    if not math.isfinite(after):
+        yield Paragraph(say("derive.cost_lost"))
+    else:
+        trend = "fell" if after < before else "rose" if after > before else "level"
+        yield Paragraph(say(f"derive.cost_{trend}", before=_rounded(before), after=_rounded(after)))
+    if cast.linear:
+        yield Paragraph(say("derive.same_as_fit"))
+
+
+def _rounded(value: float) -> Expr:
+    return number(Fraction(f"{value:.6g}"), decimal=True)
+
+
+def _filled(gradient: Expr, cast: Regression, update: Update) -> Expr:
+    if gradient in update.sums:
+        return _rounded(update.sums[gradient])
+    if gradient == cast.rows:
+        return number(update.rows)
+    if gradient in cast.parameters:
+        return _rounded(update.start[cast.parameters.index(gradient)])
+    return gradient.map(lambda part: _filled(part, cast, update))
+
+
+def _lines(shown: Sequence[int | None], lines: Sequence[tuple[Expr | str, ...]]) -> Display:
+    return Display(tuple(_GAP if place is None else Formula.of(*lines[place]) for place in shown), rounded=True)
+
+
+def _table(cast: Regression, update: Update) -> Iterator[Block]:
+    """Headers go without the row index. One that is still too long becomes a letter, explained below the table."""
+
+    def short(expr: Expr) -> Expr:
+        bare = substitute(expr, {cast.prediction: Sym(cast.head.name)})
+        return replace(bare, row=()) if isinstance(bare, Sym) else bare.map(short)
+
+    letter = unused_name(cast.hypothesis, cast.target, prefer="tTs")
+    header, letters = [Formula.of(cast.row)], list[Formula]()
+    for column in map(short, update.columns):
+        if len(text(column)) > _WIDEST_HEADER and not isinstance(column, Sym):
+            stand_in = Sym(letter, (number(len(letters) + 1),))
+            letters.append(Formula.of(stand_in, "=", column))
+            column = stand_in
+        header.append(Formula.of(column))
+    rows: list[tuple[str, ...]] = []
+    for row, values in update.sample.items():
+        if row - 1 not in (0, *update.sample):
+            rows.append(("…",) * len(header))
+        rows.append((str(row), *(f"{value + 0.0:.6g}" for value in values)))
+    totals = {total.body: value for total, value in update.sums.items() if isinstance(total, Sum)}
+    sums = (f"{totals[column] + 0.0:.6g}" if column in totals else "" for column in update.columns)
+    yield Table(tuple(header), (*rows, (str(Message("derive.total")), *sums)))
+    if letters:
+        yield Display(tuple(letters), rounded=True)

@@ -1,0 +1,78 @@
+"""Puts the steps of a derivation into words: each rule's name, its statement, and why it applies here."""
+
+from downslope.calculus.derivation import Step, Working
+from downslope.calculus.functions import FUNCTIONS
+from downslope.calculus.notation import Notation
+from downslope.calculus.parser import formula_in, parse
+from downslope.calculus.problem import Regression
+from downslope.calculus.tree import TWO, Call, Deriv, Expr, Sym, substitute, unused_name
+from downslope.messages import Message
+from downslope.show.maths.blocks import Aside, Chain, Formula, Link, say
+
+# In each law t stands for the variable, u and v for what depends on it, and c for what does not.
+_LAWS = {
+    "constant": ("dc/dt", "0"),
+    "constant_data": ("dc/dt", "0"),
+    "variable": ("dt/dt", "1"),
+    "sum": ("d/dt(u + v)", "du/dt + dv/dt"),
+    "sigma": ("d/dt Σ_i u_i", "Σ_i du_i/dt"),
+    "one_term": ("d/dt Σ_k u_k", "Σ_k du_k/dt"),
+    "minus": ("d/dt(-u)", "-du/dt"),
+    "constant_multiple": ("d/dt(c*u)", "c*du/dt"),
+    "divisor": ("d/dt(u/c)", "(1/c)*du/dt"),
+    "product": ("d/dt(u*v)", "du/dt*v + u*dv/dt"),
+    "quotient": ("d/dt(u/v)", "(du/dt*v - u*dv/dt)/v^2"),
+    "reciprocal": ("d/dt(c/v)", "-(c/v^2)*dv/dt"),
+    "chain": ("df(u)/dt", "df(u)/du*du/dt"),
+    "power": ("d/du(u^n)", "n*u^(n - 1)"),
+    "exponential": ("d/du(c^u)", "c^u*ln(c)"),
+    "natural_exponential": ("d/du(e^u)", "e^u"),
+    "rewrite": ("u^v", "exp(v*ln(u))"),
+}
+_NOTATION = Notation(functions=frozenset("f"))
+
+
+def chain(working: Working, regression: Regression | None, lingered: set[str]) -> Chain:
+    """`lingered` holds the asides already made, so that each is made once in a lesson."""
+    links = []
+    for step in working.steps:
+        named = "function" if step.case in ("function", "natural_exponential") else step.rule
+        name = str(Message(f"derive.rule_{named}", function=step.rule))
+        why = say(f"derive.why_{step.case}", var=working.var, **step.facts)
+        topic, facts = _topic(step, working, regression)
+        pause = aside(topic, var=working.var, **facts) if topic and topic not in lingered else None
+        lingered.add(topic)
+        links.append(Link(step.rule, name, why, _law(step, working.var), Formula.of(step.line), pause))
+    return Chain(Formula.of(working.start), tuple(links))
+
+
+def aside(topic: str, **values: object) -> Aside:
+    return Aside(say(f"derive.{topic}_title", **values), say(f"derive.{topic}", **values))
+
+
+def _law(step: Step, var: Sym) -> Formula | None:
+    sides: list[Expr]
+    if step.case == "function":
+        u = Sym("u")
+        sides = [Deriv(u, Call(step.rule, u)), formula_in(FUNCTIONS[step.rule].derivative, u)]
+    elif step.case in _LAWS:
+        sides = [parse(side, notation=_NOTATION) for side in _LAWS[step.case]]
+    else:
+        return None
+    letters: dict[Expr, Expr] = {Sym("t"): var}
+    if var.name in ("u", "v", "c", "n"):
+        letters[Sym(var.name)] = Sym(unused_name(var, prefer="wz"))
+    return Formula.of(substitute(sides[0], letters), "=", substitute(sides[1], letters))
+
+
+def _topic(step: Step, working: Working, regression: Regression | None) -> tuple[str, dict[str, Expr]]:
+    """What readers find hard about this step, if anything."""
+    if step.case == "chain":
+        return "inner", {**step.facts, "derivative": Deriv(working.var, step.facts["inner"])}
+    if step.case == "one_term":
+        return "survivor", step.facts
+    if regression and regression.features and step.case == "product" and regression.linear:
+        return "coefficient", step.facts
+    if regression and step.case == "collect" and any(each.facts.get("n") == TWO for each in working.steps):
+        return "half", {}
+    return "", {}

@@ -1,0 +1,85 @@
+"""A lesson as plain text, with its maths in Unicode."""
+
+import re
+from collections.abc import Iterator
+from itertools import accumulate
+
+from rich.cells import cell_len
+
+from downslope.messages import Message, plain
+from downslope.show.layout import Grid
+from downslope.show.maths.blocks import Aside, Block, Chain, Display, Heading, Lesson, Paragraph, Prose, Remark, Table
+
+WIDTH = 88
+_GLUE = "\u00a0"
+# A line may end after a word or a Chinese character, but not before closing punctuation.
+_UNIT = re.compile(r"[（“]?(?:[\u3400-\u9fff]|[^ \u3400-\u9fff，。；：、？）”（“]+|.)[，。；：、？）”]* *")
+
+
+def lesson_text(lesson: Lesson, width: int = WIDTH) -> str:
+    title = words(lesson.title)
+    parts = [f"{title}\n{'═' * cell_len(title)}", *(part for block in lesson.blocks for part in _block(block, width))]
+    return "\n\n".join(parts)
+
+
+def words(prose: Prose, space: str = " ") -> str:
+    """`space` goes in place of the spaces within a short formula."""
+    texts = ((part, False) if isinstance(part, str) else (part.text, True) for part in prose)
+    return "".join(plain(text.replace(" ", space) if whole and len(text) < 44 else text) for text, whole in texts)
+
+
+def wrap(text: str, width: int, indent: str = "", first: str | None = None) -> str:
+    lines = [indent if first is None else first]
+    for unit in _UNIT.findall(text):
+        if cell_len(lines[-1] + unit.rstrip()) > width and lines[-1] not in (indent, first):
+            lines.append(indent)
+        lines[-1] += unit
+    return "\n".join(line.rstrip() for line in lines).replace(_GLUE, " ")
+
+
+def _aside(aside: Aside, width: int, indent: str) -> str:
+    return "\n".join(wrap(words(prose, _GLUE), width, indent + "│ ") for prose in (aside.title, aside.prose))
+
+
+def _maths(formula: str, width: int, first: str) -> str:
+    """A long formula breaks before a sign, inside as few brackets as it can."""
+    lines, indent = [], first
+    depths = list(accumulate((char in "([") - (char in ")]") for char in formula))
+    signs = [found.start() for found in re.finditer(" [+−·/=] ", formula)]
+    start = 0
+    while cell_len(indent + formula[start:]) > width:
+        room = width - len(indent)
+        within = [at for at in signs if start + room // 4 < at <= start + room] or [at for at in signs if at > start][
+            :1
+        ]
+        if not within:
+            break
+        end = min(within, key=lambda at: (depths[at], formula[at + 1] in "·/", -at))
+        lines.append(indent + formula[start:end])
+        start, indent = end + 1, " " * (len(first) + 2)
+    return "\n".join([*lines, indent + formula[start:]])
+
+
+def _block(block: Block, width: int) -> Iterator[str]:
+    match block:
+        case Heading(prose):
+            yield f"{words(prose)}\n{'─' * cell_len(words(prose))}"
+        case Paragraph(prose):
+            yield wrap(words(prose, _GLUE), width)
+        case Remark(text):
+            yield wrap(text, width)
+        case Aside():
+            yield _aside(block, width, "  ")
+        case Display(formulas):
+            yield "\n".join(_maths(formula.text, width, "    ") for formula in formulas)
+        case Table(header, rows):
+            table = Grid([cell.text for cell in header], [list(row) for row in rows]).text()
+            yield "\n".join("    " + line for line in table.split("\n"))
+        case Chain(start, links):
+            yield _maths(start.text, width, "      ")
+            for count, link in enumerate(links, 1):
+                name = str(Message("derive.named_law", name=link.name, law=link.law.text)) if link.law else link.name
+                yield f"{count:>2}. {name}\n{wrap(words(link.why, _GLUE), width, '    ')}"
+                yield _maths(link.line.text, width, "      = ")
+                if link.aside:
+                    yield _aside(link.aside, width, "    ")

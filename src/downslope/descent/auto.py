@@ -11,7 +11,7 @@ from downslope.descent.settings import Outcome, Settings
 from downslope.rows.doubled import ROUNDING, Doubled, Floats
 
 _MOST_STEPS, _MOST_PASSES = 100, 12
-_POLISHED = 1e-22  # past this, even a coefficient a million times smaller than the others keeps its last digit
+_POLISHED = 1e-22  # past this, even a coefficient far smaller than the others keeps its last digit
 _FINAL_ROUNDING = 4 * ROUNDING
 
 

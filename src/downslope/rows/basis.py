@@ -130,8 +130,12 @@ class Basis:
                 powers[0] = block.numbers.T * scale
             for power in range(1, self.terms.degree):
                 np.multiply(powers[power - 1], t, out=powers[power])
-        lines[-2] = (block.target.astype(np.float64, copy=False) - self.shift[-1]) * self.scale[-1]
+        lines[-2] = self.scaled_target(block)
         return lines
+
+    def scaled_target(self, block: Block) -> Floats:
+        target: Floats = (block.target.astype(np.float64, copy=False) - self.shift[-1]) * self.scale[-1]
+        return target
 
     def exact_dense_terms(self, block: Block) -> Doubled:
         """Terms × rows in double-double: the terms of `Terms.dense`, then the target."""
@@ -200,7 +204,7 @@ class Basis:
         return self.offsets[:-1].reshape(-1, *[1] * (like.ndim - 1))
 
     def _horner_steps(self) -> list[tuple[Indices | None, Indices]]:
-        """Taylor's shift from p(t) to p(t + offset): each step adds offset × a power's coefficient to the next lower."""
+        """Taylor's shift from p(t) to p(t + offset): each step adds offset × a coefficient to the next lower one."""
         places, degree = [None, *self.terms.powers], self.terms.degree
         return [
             (places[power], self.terms.powers[power])

@@ -141,7 +141,8 @@ def inner_products(left: Doubled, right: Doubled) -> Doubled:
     tail = a[0].T @ b_rest[2] + a[1].T @ b_rest[1] + a[2].T @ b_rest[0] + a_rest[2].T @ right.high
     third = a[0].T @ b[2] + a[1].T @ b[1] + a[2].T @ b[0]
     second = a[0].T @ b[1] + a[1].T @ b[0]
-    return Doubled.of_sum(third, tail) + second + a[0].T @ b[0]
+    first: Floats = a[0].T @ b[0]
+    return Doubled.of_sum(third, tail) + Doubled(second) + Doubled(first)
 
 
 def summed_exactly(add_rows: Callable[[Floats], Any], values: Doubled) -> Doubled:

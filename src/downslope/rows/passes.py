@@ -53,7 +53,10 @@ class Moments:
 def _assembled(terms: Terms, parts: list[Floats]) -> Floats:
     """The parts of a pass as one symmetric matrix, in the terms' order."""
     if terms.is_plain:
-        return parts[0].astype(np.float64, copy=False)
+        gram = parts[0].astype(np.float64, copy=False)
+        for constant_and_target in parts[1:]:
+            gram[np.ix_([0, terms.size], [0, terms.size])] = constant_and_target
+        return gram
     size = terms.size + len(parts[0]) - len(terms.dense)
     dense = np.append(terms.dense, np.arange(terms.size, size))
     gram = np.zeros((size + 1, size + 1))  # the baselines, at −1, land in the spare last row and column

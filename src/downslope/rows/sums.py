@@ -170,7 +170,12 @@ def _blas_moments(weighing: Weighing, theta: Floats, precision: Precision, block
     low, high = np.full(len(theta), np.inf), np.full(len(theta), -np.inf)
     rows = np.empty((len(block), len(theta) + 2), precision.value)
     kernels.fill_by_rows(*_kernel_arguments(block, weighing, theta), low, high, rows)
-    return Sums([rows.T @ rows], low, high, len(block), len(block))
+    # The cost and R² rest on the total weight and the target's moments, so those are kept in float64 as well.
+    weights, target = weighing.weights(block), weighing.basis.scaled_target(block)
+    pair = np.array([np.ones(len(block)), target])
+    return Sums(
+        [rows.T @ rows, (pair if weights is None else pair * weights) @ pair.T], low, high, len(block), len(block)
+    )
 
 
 def moment_sums(weighing: Weighing, theta: Floats, precision: Precision, chunk: Block) -> Sums:

@@ -1,0 +1,58 @@
+"""CSV files, as whole processes (Linux)"""
+
+import compileall
+import json
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+import downslope
+from benchmarks.common import Reference, dense_data, header, race, row
+
+SCRIPT = """
+import json, sys, pandas
+from sklearn.linear_model import LinearRegression
+table = pandas.read_csv(sys.argv[1])
+model = LinearRegression().fit(table.drop(columns="y"), table["y"])
+print(json.dumps({"intercept": model.intercept_, "coefficients": dict(enumerate(model.coef_))}))
+"""
+
+# A child inherits its parent's peak memory, so a small process in between starts the one that is measured.
+MEASURE = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
+def process(*arguments):
+    """Intercept, slopes, and peak resident megabytes."""
+    command = [sys.executable, "-c", MEASURE, sys.executable, *arguments]
+    printed, kilobytes = subprocess.run(command, capture_output=True, text=True, check=True).stdout.rsplit(None, 1)
+    fit = json.loads(printed)
+    return fit["intercept"], np.array(list(fit["coefficients"].values())), int(kilobytes) * 1024 / 1e6
+
+
+def run(quick):
+    compileall.compile_dir(Path(downslope.__file__).parent, quiet=1)  # as an installer would
+    header("Rows × columns", "Contestant", "Seconds", "Time over downslope's", "Peak MB", "Error")
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "table.csv"
+        for rows, columns, copies in [(47, 2, 1), (5_000_000, 10, 1), *[(5_000_000, 10, 10)] * (not quick)]:
+            X, y = (np.round(values, 6) for values in dense_data(rows, columns))
+            with path.open("wb") as stream:
+                for copy in range(copies):
+                    pl.DataFrame(X).with_columns(y=y).write_csv(stream, include_header=not copy)
+            contestants = {"downslope": partial(process, "-m", "downslope", "fit", path, "--target", "y", "--json")}
+            if copies == 1:
+                contestants["pandas and scikit-learn"] = partial(process, "-c", SCRIPT, path)
+            results, reference = race(contestants, rounds=3, patience=15), Reference(X, y)
+            for name, (seconds, (intercept, coef, megabytes)) in results.items():
+                ratio, error = seconds / results["downslope"][0], reference.error(intercept, coef)
+                shape = f"{rows * copies:,} × {columns + 1}"
+                row(shape, name, f"{seconds:.2f}", f"{ratio:.2f}", f"{megabytes:.0f}", f"{error:.0e}")

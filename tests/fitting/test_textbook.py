@@ -1,0 +1,205 @@
+"""The textbook methods, against plain loops over the rows, and the claims that the tutorials make for them."""
+
+import json
+
+import numpy as np
+import pytest
+
+import downslope
+from downslope.descent import history
+
+
+@pytest.fixture
+def data():
+    random = np.random.default_rng(0)
+    X = random.normal([1, -2, 0.5], [1, 2, 0.7], (120, 3))
+    return X, 4 + X @ [2, -1, 3] + random.normal(size=120)
+
+
+@pytest.fixture
+def course(shared):
+    return shared / "data/course"
+
+
+def design(X):
+    return np.column_stack([np.ones(len(X)), X])
+
+
+def plain_loop(A, y, rate, steps, start=None, weights=None):
+    shares = np.full(len(y), 1 / len(y)) if weights is None else weights / weights.sum()
+    path = [np.zeros(A.shape[1]) if start is None else np.array(start, float)]
+    for _ in range(steps):
+        path.append(path[-1] - rate * A.T @ (shares * (A @ path[-1] - y)))
+    return np.array(path)
+
+
+def stable_rate(A):
+    return 2 / np.linalg.eigvalsh(A.T @ A / len(A))[-1]
+
+
+def test_course_exercise(course):
+    table, expected = (
+        np.loadtxt(course / "ex1data1.txt", delimiter=","),
+        json.loads((course / "expected.json").read_text()),
+    )
+    expected = expected["ex1data1.txt"]["recomputed"]
+    fit = downslope.fit(course / "ex1data1.txt", method="batch", rate=0.01, steps=1500)
+    assert fit.history.cost[0] == pytest.approx(expected["cost_at_zero"], rel=1e-12)
+    assert [fit.intercept, *fit.coef] == pytest.approx(expected["theta_after_steps"], abs=1e-10)
+    assert fit.cost == pytest.approx(expected["cost_after_steps"], rel=1e-12)
+    assert fit.history.theta == pytest.approx(plain_loop(design(table[:, 0]), table[:, 1], 0.01, 1500), abs=1e-10)
+    assert (fit.status, fit.converged, fit.std_errors) == ("stopped", False, None)
+    assert "not yet the minimum" in fit.verdict
+    best = downslope.fit(course / "ex1data1.txt")
+    assert [best.intercept, *best.coef] == pytest.approx(expected["least_squares_theta"], rel=1e-12)
+
+
+def test_course_rate_that_diverges(course, run):
+    result = run("fit", course / "ex1data1.txt", "--rate", 0.025, "--json")
+    fit = json.loads(result.stdout)
+    assert (result.exit_code, fit["status"]) == (3, "diverged")
+    assert fit["steps"] <= 20
+    assert fit["max_stable_rate"] == pytest.approx(0.0243, abs=5e-5)
+
+
+def test_course_rate_that_crawls(course, run):
+    result = run("fit", course / "ex1data1.txt", "--rate", 1e-9, "--min-decrease", 1e-3)
+    assert result.exit_code == 0
+    assert "not yet the minimum" in result.stdout
+    assert "too small" in result.stdout
+    assert "--rate 0.01" in result.stdout
+
+
+@pytest.mark.parametrize("options", [{}, {"method": "batch", "standardize": True}])
+def test_course_houses_come_back_in_original_units(course, options):
+    published = json.loads((course / "expected.json").read_text())["ex1data2.txt"]["published"]
+    fit = downslope.fit(course / "ex1data2.txt", **options)
+    assert [fit.intercept, *fit.coef] == pytest.approx(published["least_squares_theta"], rel=1e-7)
+    assert fit.predict([[1650, 3]]) == pytest.approx([published["price_1650_sqft_3_bedrooms"]], rel=1e-9)
+    assert ("standardised θ" in fit.summary()) == bool(options)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("standardize", [True, False])
+@pytest.mark.parametrize("degree", [1, 2])
+def test_iterates_cost_and_gradient_match_a_plain_loop(data, intercept, standardize, degree):
+    X, y = data
+    weights = np.linspace(0.5, 2, len(y))
+    A = np.column_stack([column**power for column in X.T for power in range(1, degree + 1)])
+    if standardize:
+        A = A - intercept * np.average(A, 0, weights)
+        A = A / np.sqrt(np.average(A**2, 0, weights))
+    A = design(A) if intercept else A
+    start, rate = np.linspace(-1, 1, A.shape[1]), stable_rate(A) / 3
+    fit = downslope.fit(
+        X,
+        y,
+        weights=weights,
+        degree=degree,
+        intercept=intercept,
+        standardize=standardize,
+        rate=rate,
+        steps=8,
+        start=start,
+    )
+    path = plain_loop(A, y, rate, 8, start, weights)
+    residuals = path @ A.T - y
+    assert fit.history.theta == pytest.approx(path, abs=1e-11)
+    assert fit.history.cost == pytest.approx(np.average(residuals**2, 1, weights) / 2, rel=1e-11)
+    assert fit.history.gradient == pytest.approx(residuals * weights @ A / weights.sum(), abs=1e-10)
+    assert fit.predict(X) == pytest.approx(A @ path[-1], abs=1e-10)
+
+
+@pytest.mark.parametrize("method", ["auto", "batch", "momentum", "sgd", "adam"])
+def test_a_start_at_the_minimum_stays_there(data, method):
+    best = np.linalg.lstsq(design(data[0]), data[1])[0]
+    fit = downslope.fit(*data, method=method, start=best, steps=50)
+    assert fit.converged
+    assert np.abs(fit.history.theta - best).max() < 1e-13
+
+
+@pytest.mark.parametrize("share", [0.2, 0.5, 0.95])
+def test_a_stable_fixed_rate_converges_with_shrinking_steps_and_falling_cost(data, share):
+    fit = downslope.fit(*data, rate=share * stable_rate(design(data[0])))
+    assert fit.converged
+    assert (np.diff(fit.history.cost) <= 0).all()
+    assert (np.diff(np.linalg.norm(np.diff(fit.history.theta, axis=0), axis=1)) < 0).all()
+
+
+@pytest.mark.parametrize("method", ["batch", "momentum", "adam"])
+def test_methods_converge_untuned_and_within_their_bound(data, method):
+    X, y = data
+    best, fit = np.linalg.lstsq(design(X), y)[0], downslope.fit(X, y, method=method)
+    error = np.linalg.norm(X.std(axis=0) * (fit.coef - best[1:])) / max(
+        np.linalg.norm(X.std(axis=0) * best[1:]), y.std()
+    )
+    assert fit.converged
+    assert error <= fit.error_bound <= 1e-9
+
+
+def test_with_no_rate_a_rise_lowers_the_rate(data):
+    fit = downslope.fit(*data, method="batch")
+    assert fit.history.rate[-1] < stable_rate(design(data[0])) < fit.history.rate[0]
+    assert (np.diff(fit.history.cost) <= 0).all()
+
+
+def test_momentum_and_adam_follow_their_formulas(data):
+    A, y = design(data[0]), data[1]
+    ball, velocity, adam, mean, square = np.zeros(4), 0, np.zeros(4), 0, 0
+    for step in range(1, 21):
+        velocity = 0.9 * velocity + A.T @ (A @ ball - y) / len(y)
+        ball = ball - 0.01 * velocity
+        gradient = A.T @ (A @ adam - y) / len(y)
+        mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient**2
+        adam = adam - 0.01 * mean / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.999**step)) + 1e-8)
+    for method, expected in (("momentum", ball), ("adam", adam)):
+        assert downslope.fit(*data, method=method, rate=0.01, steps=20).history.theta[-1] == pytest.approx(expected)
+
+
+def test_sgd_is_seeded_and_nears_the_minimum(data):
+    first, again, other = (downslope.fit(*data, method="sgd", steps=1500, seed=seed) for seed in (1, 1, 2))
+    assert np.array_equal(first.history.theta, again.history.theta)
+    assert not np.array_equal(first.coef, other.coef)
+    assert first.status == "stopped"
+    assert first.coef == pytest.approx(downslope.fit(*data).coef, abs=0.05)
+
+
+def test_sgd_with_one_batch_is_batch_descent(data):
+    fit = downslope.fit(*data, batch_size=120, rate=0.05, steps=10)
+    assert fit.history.theta == pytest.approx(plain_loop(design(data[0]), data[1], 0.05, 10), abs=1e-12)
+
+
+@pytest.mark.parametrize(("method", "factor"), [("batch", 1), ("momentum", 1.9), ("sgd", 1)])
+@pytest.mark.parametrize("excess", [1.05, 1e3, 1e200])
+def test_divergence_stops_early_with_the_stable_rate(data, method, factor, excess, tmp_path):
+    limit = factor * stable_rate(design(data[0]))
+    with pytest.warns(downslope.ConvergenceWarning, match="largest stable rate"):
+        fit = downslope.fit(*data, method=method, rate=excess * limit, min_decrease=0)
+    assert fit.status == "diverged"
+    assert len(fit.history.cost) == fit.steps + 1 < 1000
+    assert fit.max_stable_rate == pytest.approx(limit)
+    assert json.dumps(fit.to_dict(), allow_nan=False)
+    assert "Diverged" in fit.summary()
+    with pytest.raises(downslope.InputError, match="cannot be saved"):
+        fit.save(tmp_path / "model.json")
+
+
+def test_a_small_drop_in_cost_is_not_convergence(data):
+    fit = downslope.fit(*data, rate=1e-9, min_decrease=1e-3)
+    assert (fit.status, fit.steps) == ("stopped", 1)
+    assert "too small" in fit.verdict
+
+
+def test_a_crawl_blames_badly_scaled_columns(data):
+    with pytest.warns(downslope.ConvergenceWarning, match="badly scaled.*--standardize"):
+        fit = downslope.fit(data[0] * [1e4, 1, 1], data[1], method="batch")
+    assert fit.status == "stopped"
+
+
+def test_a_huge_history_is_thinned_but_keeps_both_ends(data, monkeypatch):
+    monkeypatch.setattr(history, "_MOST_STEPS", 20)
+    fit = downslope.fit(*data, rate=1e-3, steps=101)
+    path = plain_loop(design(data[0]), data[1], 1e-3, 101)
+    assert (fit.history.step[0], fit.history.step[-1]) == (0, 101)
+    assert len(fit.history.step) <= 21
+    assert fit.history.theta == pytest.approx(path[fit.history.step])

@@ -35,6 +35,8 @@ FORMS = {
     "empty first column": "," + CLEAN.replace("\n", "\n,"),
     "titles": "Sales, by shop\nExported:,2024-01-31\n\n" + CLEAN,
     "padded titles": "Sales,,\nUnit: kg,,\n,,\n" + CLEAN,
+    "details as wide as the table": "By,Ann,Lee\n\n" + CLEAN,
+    "a long title over spaces": "Sales in all our shops\n" + CLEAN.replace(",", " "),
     "declared separator": "sep=;\n" + CLEAN.replace(",", ";"),
     "groups above": "In,In,Out\n" + CLEAN,
     "units below": "x,g,y\nkg,,USD\n" + BODY,

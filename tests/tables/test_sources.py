@@ -111,14 +111,18 @@ def test_several_files_are_matched_by_name(write, either_way):
 
 def test_workbook(write):
     with xlsxwriter.Workbook("a.xlsx", {"default_date_format": "d/m/yy"}) as book:
-        book.add_worksheet("Empty")
+        book.add_worksheet("Cover").write(0, 0, "Read me")
         sheet = book.add_worksheet("Data")
         sheet.write(1, 0, "A title")
         sheet.write_row(3, 1, DATA)
         for index, values in enumerate(DATA.values()):
             sheet.write_column(4, 1 + index, values)
         other = book.add_worksheet("Other")
-        rows = [["a", "b", "c", "y"], [1.234, "2,5", datetime(2020, 1, 1, 12), 1], [5.678, "3,5", date(2020, 1, 1), 2]]
+        rows = [
+            ["a", "b", "c", "y"],
+            [1.234, "2.500", datetime(2020, 1, 1, 12), 1],
+            [5.678, "1.000,5", date(2020, 1, 1), 2],
+        ]
         for index, row in enumerate(rows):
             other.write_row(index, 0, row)
     result = read("a.xlsx")
@@ -126,7 +130,7 @@ def test_workbook(write):
     assert result.columns == EXPECTED | stored
     assert str(result.table.locate(0)) == "row 5 of a.xlsx"
     assert "sheet 'Data'" in result.notes
-    expected = {"a": [1.234, 5.678], "b": [2.5, 3.5], "c": [18262.5, 18262], "y": [1, 2]}
+    expected = {"a": [1.234, 5.678], "b": [2500, 1000.5], "c": [18262.5, 18262], "y": [1, 2]}
     assert read("a.xlsx", sheet="Other").columns == read("a.xlsx", sheet=3, decimal=",").columns == expected
     assert "Did you mean 'Other'?" in refusal("a.xlsx", sheet="Others")
     assert "not a workbook" in refusal(write(TEXT), sheet="Data")

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from statistics import median_high
 from typing import Self
 
 from downslope.messages import InputError, Message
@@ -128,7 +127,7 @@ def too_thin(profile: Profile) -> Message | None:
     if profile.kind != "category" or not count:
         return None
     # Among many levels, a few large ones must not hide that most are tiny.
-    typical = median_high(profile.levels.values()) if count > FEW_LEVELS else profile.filled / count
+    typical = sorted(profile.levels.values())[count // 2] if count > FEW_LEVELS else profile.filled / count
     needed = ROWS_PER_LEVEL if count > FEW_LEVELS else ROWS_PER_FEW_LEVELS
     if typical >= needed:
         return None

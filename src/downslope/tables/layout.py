@@ -17,7 +17,7 @@ ONE_COLUMN = "\x1f"
 """The separator of a file that has none."""
 _SAMPLE_LINES = 300
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d\.?(?:[eE][-+]?\d+)?")
-_VALUE = re.compile(rf"(?=.*\d)(?:{CURRENCY})?(?:[\W\d]|(?<=[\d.])[eETZ])+(?:{CURRENCY})?|[-+]?(?i:inf|infinity)")
+_VALUE = re.compile(rf"(?=.*\d)(?:{CURRENCY})?(?:[^\w#]|\d|(?<=[\d.])[eETZ])+(?:{CURRENCY})?|[-+]?(?i:inf|infinity)")
 _MISSING = re.compile(MISSING_NUMBER)
 
 
@@ -100,7 +100,7 @@ def find_layout(sample: str, file: str, options: ReadOptions, names: Collection[
     body = [cells for cells in grid if len(cells) == fields_in_row]
     valued = _valued_columns(body[len(body) // 3 :] if len(body) > 2 else body[-1:])
     if options.header is None:
-        at = _header_row(grid, fields_in_row, valued, names)
+        at = _header_row(grid, [row[0] for row in rows], fields_in_row, valued, names, separator == " ")
         if at is None:
             _refuse_doubtful_start(grid, [row[0] for row in rows], valued, file)
     else:
@@ -171,16 +171,25 @@ def _is_title(cells: list[str]) -> bool:
     return _is_word(cells[0]) and (len(cells) == 1 or cells[0].endswith((":", "：")) or cells[0].startswith("# "))
 
 
-def _header_row(grid: list[list[str]], fields: int, valued: frozenset[int], names: Collection[str]) -> int | None:
-    """Of the rows above the first row of data, the one with the most different names."""
-    candidates: list[tuple[bool, bool, int, int]] = []
+def _header_row(
+    grid: list[list[str]], lines: list[int], fields: int, valued: frozenset[int], names: Collection[str], spaced: bool
+) -> int | None:
+    """Of the rows above the first row of data, the one with the most different names.
+
+    Among equals it is the first after the last empty line: titles stand apart, and units come second.
+    """
+    candidates: list[tuple[int, ...]] = []
     for index, cells in enumerate(grid):
         values, words = _count(cells, valued)
         wide = len(cells) >= min(fields, 2) and 2 * sum(map(bool, cells)) >= min(len(valued), fields)
-        commented = cells[0].startswith("#") and len(cells) not in (fields, fields + 1)
+        commented = cells[0].startswith("#") and len(cells) != fields + (cells[0] == "#" and spaced)
         named = len(cells) >= fields and any(c in names and (words or i in valued) for i, c in enumerate(cells))
         if wide and not commented and (words > values or not valued or (named and (words or not candidates))):
-            candidates.append((named, not cells[0].startswith("#"), len({*cells} - {""}), -index))
+            distinct, paragraph = len({*cells} - {""}), lines[index] - index
+            # A comment is the header only for want of any other, and then the last one is.
+            is_comment = cells[0] == "#" if len(cells) > fields else cells[0].startswith("# ")
+            rank = (0, 0, index) if is_comment else (distinct <= fields, distinct, paragraph)
+            candidates.append((named, *rank, -index))
         elif 2 * values > len(valued) and len(cells) >= fields and not _is_title(cells):
             break
         if not valued and candidates and len(cells) >= fields:

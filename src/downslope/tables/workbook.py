@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 import polars as pl
 
@@ -35,17 +36,26 @@ def _load(path: Path, file: str, options: ReadOptions) -> tuple[str, list[str], 
     try:
         # Given bytes, the library goes by the content and not by the file's name.
         book = fastexcel.read_excel(path.read_bytes())
+
+        def read(name: str, kind: Literal["float", "boolean"]) -> pl.DataFrame:
+            return pl.DataFrame(book.load_sheet(name, header_row=None, skip_rows=0, dtypes=kind))
+
+        chosen = None
         for name in _choices(book.sheet_names, options.sheet, file):
-            # Read as text, a number keeps only nine decimal places; read as a number, text is lost.
-            texts = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
-            if texts.width and (options.sheet is not None or texts.visible == "visible"):
-                values = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="float")
-                pairs = zip(pl.DataFrame(texts), pl.DataFrame(values), strict=True)
-                cells = pl.DataFrame([_merged(text, value, options.decimal or ".") for text, value in pairs])
-                return name, [other for other in book.sheet_names if other != name], cells
+            sheet = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
+            # A sheet of one column is a cover or a read-me, unless there is no other.
+            if sheet.width > bool(chosen) and (options.sheet is not None or sheet.visible == "visible"):
+                chosen = sheet
+                if sheet.width > 1:
+                    break
+        if chosen is None:
+            raise InputError("tables.empty_file", file=file)
+        # As text, a number keeps only nine decimal places. As a boolean, it is told apart from text that spells one.
+        readings = zip(pl.DataFrame(chosen), read(chosen.name, "float"), read(chosen.name, "boolean"), strict=True)
+        cells = pl.DataFrame([_merged(*columns, options.decimal or ".") for columns in readings])
+        return chosen.name, [other for other in book.sheet_names if other != chosen.name], cells
     except fastexcel.FastExcelError:
         raise InputError("tables.bad_workbook", file=file) from None
-    raise InputError("tables.empty_file", file=file)
 
 
 def _choices(names: list[str], sheet: str | int | None, file: str) -> list[str]:
@@ -57,7 +67,7 @@ def _choices(names: list[str], sheet: str | int | None, file: str) -> list[str]:
     return [known[str(sheet)]]
 
 
-def _merged(texts: pl.Series, values: pl.Series, decimal: str) -> pl.Series:
+def _merged(texts: pl.Series, values: pl.Series, flags: pl.Series, decimal: str) -> pl.Series:
     text, value = pl.col("text"), pl.col("value")
     shown = text.cast(pl.Float64, strict=False)
     exact = pl.when(shown == value).then(text).otherwise(value.cast(pl.String))
@@ -65,6 +75,6 @@ def _merged(texts: pl.Series, values: pl.Series, decimal: str) -> pl.Series:
     number = exact.str.replace(r"^(-?[1-9]\d{0,2}\.\d{3})$", "${1}0").str.replace(".", decimal, literal=True)
     # A time of day alone is dated at the workbook's day 0. One line a row keeps the rows' numbers.
     other = text.str.replace(r"^1899-12-3[01] |^(\d{4}-\d\d-\d\d) 00:00:00$", "$1").str.replace_all(r"\r\n?|\n", " ")
-    is_number = shown.is_not_null() & value.is_not_null()
+    is_number = shown.is_not_null() & pl.col("flag").is_not_null()
     merged = pl.when(is_number).then(number).otherwise(other).alias(texts.name)
-    return pl.DataFrame({"text": texts, "value": values}).select(merged).to_series()
+    return pl.DataFrame({"text": texts, "value": values, "flag": flags}).select(merged).to_series()

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -14,7 +14,7 @@ from downslope.tables.encoder import UNSEEN, Decoded, Encoder, Tally
 from downslope.tables.notes import shortened
 from downslope.tables.options import Progress, ReadOptions
 from downslope.tables.schema import Block, Column, Schema
-from downslope.tables.source import Chunk, Source
+from downslope.tables.source import Chunk, Reader, Source
 from downslope.tables.survey import Conventions, survey
 from downslope.tables.table import numbered_names
 
@@ -43,7 +43,7 @@ class Batch:
         return self._chunk.columns(self._source.names)
 
 
-class NewRows:
+class NewRows(Reader):
     """Iterate over it for the batches. The counts and notes are final after that."""
 
     def __init__(
@@ -72,22 +72,10 @@ class NewRows:
             self.close()
             raise
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._source.close()
-
     @property
     def rows_dropped(self) -> int:
         """Rows with a missing value or an unseen level. Wholly empty rows and rows of weight 0 are not counted."""
         return self._tally.dropped + self._tally.used - self.rows_used
-
-    def locate(self, position: int) -> Message:
-        return self._source.locate(position)
 
     def __iter__(self) -> Iterator[Batch]:
         self._tally, self._unseen_rows, self.rows, self.rows_used = Tally(), Counter(), 0, 0

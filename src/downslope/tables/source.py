@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 from urllib.parse import unquote
 
 import numpy as np
@@ -184,6 +184,25 @@ class Source:
             first = self.parts[0].file
             raise InputError("tables.columns_differ", file=part.file, first=first, names=sorted(differing)[:8])
         return {name: index for index, name in enumerate(names)}
+
+
+class Reader:
+    """A context manager that closes its source."""
+
+    _source: Source
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._source.close()
+
+    def locate(self, position: int) -> Message:
+        """Where the row at one of `Block.positions` lies. This still works after closing."""
+        return self._source.locate(position)
 
 
 def readable(name: str, column: pl.Series) -> pl.Series:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -12,11 +12,11 @@ from downslope.tables.encoder import UNSEEN, Encoder, Tally
 from downslope.tables.notes import cautions, missing_codes, reading_notes, sum_row, total_labels
 from downslope.tables.options import Progress, ReadOptions, paths_of
 from downslope.tables.schema import MAX_LEVELS, Block, Column, Schema
-from downslope.tables.source import Chunk, Source, unused
+from downslope.tables.source import Chunk, Reader, Source, unused
 from downslope.tables.survey import Conventions, Profile, survey
 
 
-class Table:
+class Table(Reader):
     """`schema` and `left_out` are final from the start. The counts and notes are final after one pass of `blocks`."""
 
     def __init__(
@@ -50,15 +50,6 @@ class Table:
             self.close()
             raise
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._source.close()
-
     @property
     def rows_used(self) -> int:
         return self._tally.used if self._tally else 0
@@ -67,9 +58,6 @@ class Table:
     def rows_dropped(self) -> int:
         """Rows with a missing value. Wholly empty rows and rows of weight 0 are not counted."""
         return self._tally.dropped if self._tally else 0
-
-    def locate(self, position: int) -> Message:
-        return self._source.locate(position)
 
     def blocks(self) -> Iterator[Block]:
         """One pass over the complete rows, in order."""

@@ -6,9 +6,12 @@ from typing import TYPE_CHECKING
 from downslope.messages import ConvergenceWarning, InputError
 
 if TYPE_CHECKING:
-    pass
+    from downslope.api.check import Check, check
+    from downslope.api.derive import Derivation, derive
+    from downslope.api.fit import Fit, load
+    from downslope.api.fitting import fit
 
-__all__ = ["ConvergenceWarning", "InputError"]
+__all__ = ["Check", "ConvergenceWarning", "Derivation", "Fit", "InputError", "check", "derive", "fit", "load"]
 
 # Each name loads its module on first use, so that a program pays only for the parts that it calls.
 _HOMES = {

@@ -46,7 +46,7 @@ def _checked_weights(weights: Any, rows: int) -> NDArray[Any]:
 
 
 def block_of(X: NDArray[Any], y: Any, weights: Any = None) -> Block:
-    rows = len(X)
+    rows = X.shape[0]
     target = np.zeros(rows) if y is None else vector("y", y, rows)
     checked = None if weights is None else _checked_weights(weights, rows)
     return Block(X, np.empty((rows, 0), np.int32), target, checked, range(rows))

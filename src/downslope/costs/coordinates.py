@@ -7,7 +7,7 @@ import numpy as np
 from downslope.costs.factor import largest_gain
 from downslope.rows.basis import Basis
 from downslope.rows.doubled import Doubled, Floats
-from downslope.rows.passes import Moments
+from downslope.rows.passes import Marginals, Moments
 
 
 def _down(vector: Floats, like: Floats) -> Floats:
@@ -18,21 +18,28 @@ def _down(vector: Floats, like: Floats) -> Floats:
 class Coordinates:
     """Converts between the basis and the θ that the user sees, which has the intercept first if there is one."""
 
-    def __init__(self, basis: Basis, moments: Moments, standardize: bool = False) -> None:
+    def __init__(self, basis: Basis, moments: Marginals, standardize: bool = False, labels: bool = False) -> None:
         terms, size = basis.terms, basis.terms.size
         self.basis, self.standardize = basis, standardize
         self.first = 0 if terms.intercept else 1
         self.target_scale, self.target_offset = float(basis.scale[-1]), float(basis.offsets[-1])
-        self.means = moments.means[0, :size].copy()
+        self.means = moments.column_means[:size].copy()
         sizes = moments.spreads if terms.intercept else moments.norms
-        self.target_spread = float(sizes[size]) or self.target_scale
+        self.target_spread = 1.0 if labels else float(sizes[size]) or self.target_scale
         self.spreads = sizes[:size].copy()
         """Of the uncentred terms: standard deviations or, with no intercept, root mean squares."""
+        self.off_centre = float(
+            np.max(moments.norms[:size] / np.where(self.spreads > 0, self.spreads, np.inf), initial=1)
+        )
+        """The most that a term's size exceeds its spread."""
         if terms.degree > 1:
+            assert isinstance(moments, Moments)
             products = moments.means[:size, :size] - terms.intercept * np.outer(self.means, self.means)
             self.spreads = np.sqrt(np.abs(np.diag(basis.uncentred_products(basis.uncentred_products(products).T))))
         self.spreads[0] = 0
         self._standard_units = np.where(self.spreads > 0, self.spreads, 1) / self.target_scale
+        self.units = self._standard_units if standardize else basis.units
+        """The factor from each uncentred coefficient to the user's θ."""
 
     def uncentred(self, point: Doubled) -> Doubled:
         """Times `Basis.units`, these are the coefficients in the user's units. Entry 0 is the intercept, or 0."""
@@ -53,7 +60,7 @@ class Coordinates:
         return (theta * self.basis.units)[self.first :]
 
     def to_basis(self, theta: Floats) -> Floats:
-        full = np.append(np.zeros(self.first), theta) / (self._standard_units if self.standardize else self.basis.units)
+        full = np.append(np.zeros(self.first), theta) / self.units
         point: Floats = self.basis.centred(full)
         if self.standardize and not self.first:
             point[0] = full[0] - self.means[1:] @ point[1:]
@@ -68,12 +75,17 @@ class Coordinates:
             uncentred[0] = products[0]
         else:
             uncentred = self.basis.uncentred_products(products)
-        return (uncentred / _down(self._standard_units if self.standardize else self.basis.units, products))[
-            self.first :
-        ]
+        return (uncentred / _down(self.units, products))[self.first :]
 
     def gradient(self, gradient: Floats) -> Floats:
         return self.products(gradient / self.target_scale) / self.target_scale
+
+    def gradient_from_standardised(self, gradient: Floats) -> Floats:
+        """From the gradient by the mean prediction and by each raw term's coefficient times its spread."""
+        if self.standardize:
+            return gradient[self.first :] / self.target_scale
+        raw = np.append(0, gradient[1:] * self.spreads[1:]) + gradient[0] * self.basis.uncentred_products(self.means)
+        return self.cost(raw / self.basis.units)[self.first :]  # type: ignore[no-any-return]
 
     def cost(self, cost: Any) -> Any:
         return cost / self.target_scale / self.target_scale

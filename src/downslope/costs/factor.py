@@ -6,10 +6,13 @@ import numpy as np
 
 from downslope.rows.basis import Basis, Indices
 from downslope.rows.doubled import DOUBLED_ROUNDING, ROUNDING, Doubled, Floats, inner_products
+from downslope.rows.passes import Moments
 
 _LAPACK_FROM = 200  # smaller problems are done before SciPy has loaded
 _PANEL = 32
 _POWER_STEPS = 6
+_RESOLUTION = 8 * ROUNDING  # a few units in the last place, which also covers data saved with 15 digits
+_SMALL_TERMS, _SMALL_DISTORTION = 200, 1e-10  # with so few terms the exact factor costs next to nothing
 
 
 @dataclass(frozen=True)
@@ -127,3 +130,27 @@ def _without_dropped_powers(whitener: Floats, redundant: dict[int, Floats], basi
         for term, combination in reversed(redundant.items()):
             whitener = whitener - np.outer(combination, basis.uncentred(whitener)[term])
     return whitener
+
+
+def resolution(moments: Moments, basis: Basis) -> Floats:
+    """For each term, then the target, the size below which it is only rounding: of the raw values, and our own."""
+    terms = basis.terms
+    norms, linear = moments.norms[: terms.size + 1], np.append(terms.powers[0], terms.size)
+    raw_over_centred = np.ones(terms.size + 1)
+    if terms.intercept:
+        raw = np.hypot(moments.spreads[linear], moments.column_means[linear] + basis.offsets)
+        raw_over_centred[linear] = raw / np.where(norms[linear] > 0, norms[linear], np.inf)
+        raw_over_centred[terms.powers] = raw_over_centred[terms.powers[0]]
+    return _RESOLUTION * norms * (1 + raw_over_centred)
+
+
+def factor_of(moments: Moments, basis: Basis, terms: Indices, distortion: float) -> Factor | None:
+    """The cheapest factor that is within `distortion`, or None if that takes more precise moments."""
+    size = basis.terms.size
+    least = resolution(moments, basis)[:size]
+    factor = float_factor(moments.means[:size, :size], terms, moments.noise, least)
+    if moments.exact is None:
+        return factor if factor and factor.distortion <= distortion else None
+    if factor and factor.distortion <= (_SMALL_DISTORTION if size <= _SMALL_TERMS else distortion):
+        return factor
+    return exact_factor(moments.exact[:size, :size], moments.weight, terms, least, basis)

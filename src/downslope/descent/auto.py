@@ -3,7 +3,7 @@
 import numpy as np
 
 from downslope.costs.coordinates import Coordinates
-from downslope.costs.squared import Reading, SquaredCost
+from downslope.costs.squared import Reading, SquaredCost, read
 from downslope.descent.history import Recorder
 from downslope.descent.loop import Limits, Status, Step, descend, follow
 from downslope.descent.methods import FixedRate
@@ -45,10 +45,10 @@ class _Whitened:
 
     def cost(self, theta: Floats) -> tuple[float, Floats]:
         squared = self.squared
-        reading = self.reading = squared.read(theta)
+        reading = self.reading = read(squared.at(theta), squared.factor)
         measured_here = False
         while not squared.is_exact and not self._is_enough(theta):
-            would_do = 2 * self._relative(theta, squared.noise_after_a_pass(theta, reading)) <= self.tol
+            would_do = 2 * self._relative(theta, squared.noise_after_a_pass(theta, reading.slope)) <= self.tol
             if would_do and not measured_here and squared.passes.count < _MOST_PASSES:
                 squared.measure_at(theta)
                 measured_here = True
@@ -57,12 +57,16 @@ class _Whitened:
             else:
                 squared.make_exact()
                 self._gain, self._last_length = self._slopes_gain(), np.inf
-            reading = self.reading = squared.read(theta)
-        return reading.cost, reading.gradient
+            reading = self.reading = read(squared.at(theta), squared.factor)
+        return reading.slope.cost, reading.slope.gradient
 
     def _is_enough(self, theta: Floats) -> bool:
         """Whether the reading either proves convergence or shows a way down that stands out from its noise."""
-        return self.reading.cost_is_sharp if self.bound(theta) <= self.tol else self.reading.length > self.reading.noise
+        return (
+            self.reading.slope.cost_is_sharp
+            if self.bound(theta) <= self.tol
+            else self.reading.length > self.reading.noise
+        )
 
     def direction(self, theta: Floats, gradient: Floats) -> Floats:
         return self.reading.way_down
@@ -70,7 +74,7 @@ class _Whitened:
     def judge(self, step: Step) -> Status | None:
         within_tolerance = self.bound(step.theta) <= self.tol
         if not self.squared.is_exact:
-            return Status.CONVERGED if within_tolerance and self.reading.cost_is_sharp else None
+            return Status.CONVERGED if within_tolerance and self.reading.slope.cost_is_sharp else None
         # Steps now need no pass, so go on while they gain anything.
         gaining, self._last_length = self.reading.length < self._last_length / 2, self.reading.length
         if gaining and not (within_tolerance and self.doubt(step.theta) <= _POLISHED):
@@ -79,7 +83,7 @@ class _Whitened:
 
 
 def descend_auto(squared: SquaredCost, coordinates: Coordinates, settings: Settings, start: Floats) -> Outcome:
-    run, recorder = _Whitened(squared, coordinates, settings.tol), Recorder()
+    run, recorder = _Whitened(squared, coordinates, settings.tol), Recorder(settings.watch)
 
     def shown(step: Step) -> Step:
         theta = coordinates.from_basis(step.theta) if step.number else start
@@ -91,6 +95,7 @@ def descend_auto(squared: SquaredCost, coordinates: Coordinates, settings: Setti
     )
     history = recorder.history(shown(last))
     if status is Status.STOPPED:
+        run.reading = read(squared.at(last.theta), squared.factor)  # an interruption may have left another point's
         return Outcome(Doubled(last.theta), last.cost, status, limit, run.bound(last.theta), history)
     # What is left of the way down is too small to count as a step, and becomes the low half of the answer.
     point, cost = Doubled.of_sum(last.theta, -run.reading.way_down), squared.least_cost(last.theta, run.reading)

@@ -1,5 +1,6 @@
 """The path that a descent took."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,7 +24,8 @@ class History:
 
 
 class Recorder:
-    def __init__(self) -> None:
+    def __init__(self, watch: Callable[[Step], None] | None = None) -> None:
+        self._watch = watch
         self._steps: list[Step] = []
         self._stride = 1
 
@@ -32,6 +34,8 @@ class Recorder:
             self._steps.append(step)
             if len(self._steps) > _MOST_STEPS or len(self._steps) * len(step.theta) > _MOST_VALUES:
                 self._steps, self._stride = self._steps[::2], 2 * self._stride
+        if self._watch:
+            self._watch(step)
 
     def history(self, last: Step) -> History:
         steps = [*(step for step in self._steps if step.number < last.number), last]

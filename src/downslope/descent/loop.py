@@ -45,10 +45,20 @@ class Limit(StrEnum):
     STEPS = "steps"
     MIN_DECREASE = "min_decrease"
     DEFAULT_STEPS = "default_steps"
+    INTERRUPTED = "interrupted"
 
 
-def descend(cost: Cost, theta: Floats, direction: Direction, step_size: StepSize) -> Iterator[Step]:
-    """θ := θ − α·∂J/∂θ, for all θ at once, without end. A method may put another direction in the gradient's place."""
+def descend(
+    cost: Cost,
+    theta: Floats,
+    direction: Direction,
+    step_size: StepSize,
+    shrink: Callable[[Floats, float], Floats] | None = None,
+) -> Iterator[Step]:
+    """θ := θ − α·∂J/∂θ, for all θ at once, without end.
+
+    A method may put another direction in the gradient's place, and an L1 penalty adds its proximal step, `shrink`.
+    """
     value, gradient = cost(theta)
     yield Step(0, theta, value, gradient, step_size.rate)
     for number in count(1):
@@ -56,6 +66,7 @@ def descend(cost: Cost, theta: Floats, direction: Direction, step_size: StepSize
         while True:
             rate = step_size.rate
             updated = theta - rate * heading
+            updated = shrink(updated, rate) if shrink else updated
             new_value, gradient = cost(updated)
             if step_size.accepts(value, new_value):
                 break
@@ -87,13 +98,15 @@ class Ending(NamedTuple):
 def follow(
     steps: Iterator[Step], judge: Callable[[Step], Status | None], limits: Limits, watch: Callable[[Step], None]
 ) -> Ending:
-    """Take steps until `judge` gives a verdict or a limit comes first. `watch` sees each one."""
-    previous = None
-    while True:
-        step = next(steps)
-        watch(step)
-        if status := judge(step):
-            return Ending(step, status)
-        if limit := limits.reached(step, previous):
-            return Ending(step, Status.STOPPED, limit)
-        previous = step
+    """Take steps until `judge` gives a verdict or a limit comes first. `watch` sees each one, and may interrupt."""
+    previous, step = None, next(steps)
+    try:
+        while True:
+            watch(step)
+            if status := judge(step):
+                return Ending(step, status)
+            if limit := limits.reached(step, previous):
+                return Ending(step, Status.STOPPED, limit)
+            previous, step = step, next(steps)
+    except KeyboardInterrupt:
+        return Ending(step, Status.STOPPED, Limit.INTERRUPTED)

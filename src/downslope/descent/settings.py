@@ -1,10 +1,14 @@
 """How a descent is asked to run, and what it reports."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
 
 from downslope.descent.history import History
-from downslope.descent.loop import Limit, Status
+from downslope.descent.loop import Limit, Status, Step
 from downslope.messages import Message
+from downslope.rows.basis import Indices
 from downslope.rows.doubled import Doubled
 
 METHODS = ("auto", "batch", "momentum", "sgd", "adam")
@@ -21,6 +25,8 @@ class Settings:
     tol: float = DEFAULT_TOLERANCE
     seed: int = 0
     batch_size: int = 32
+    watch: Callable[[Step], None] | None = None
+    """Sees each step, in the user's coordinates."""
 
 
 @dataclass(frozen=True)
@@ -35,3 +41,7 @@ class Outcome:
     history: History
     advice: tuple[Message, ...] = ()
     max_stable_rate: float | None = None
+    optimality: float | None = None
+    """Where there is no error bound: the largest violation of the optimality conditions, in standardised units."""
+    zeros: Indices = field(default_factory=lambda: np.empty(0, np.intp))
+    """The terms whose coefficient is exactly 0."""

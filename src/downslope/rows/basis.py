@@ -34,9 +34,9 @@ class Terms:
     intercept: bool = True
 
     @cached_property
-    def _layout(self) -> tuple[list[str], list[int], list[range], list[Indices]]:
+    def _layout(self) -> tuple[list[str], list[int], list[int], list[Indices]]:
         names: list[str] = []
-        sources, powers, levels = [-1], [], list[Indices]()
+        sources, firsts, levels = [-1], [], list[Indices]()
         for source, column in enumerate(self.features):
             first = len(names) + 1
             if column.kind == "category":
@@ -45,10 +45,12 @@ class Terms:
                 names += [f"{column.name}[{level}]" for level in column.levels[baselines:]]
                 levels.append(np.array([-1] * baselines + list(range(first, len(names) + 1))))
             else:
-                names += [column.name, *(f"{column.name}^{power}" for power in range(2, self.degree + 1))]
-                powers.append(range(first, len(names) + 1))
+                names.append(column.name)
+                for power in range(2, self.degree + 1):
+                    names.append(f"{column.name}^{power}")
+                firsts.append(first)
             sources += [source] * (len(names) + 1 - first)
-        return names, sources, powers, levels
+        return names, sources, firsts, levels
 
     @property
     def names(self) -> list[str]:
@@ -63,7 +65,7 @@ class Terms:
     @cached_property
     def powers(self) -> Indices:
         """Where each power (first axis) of each numeric column (second axis) stands."""
-        return np.array(self._layout[2], dtype=np.intp).reshape(-1, self.degree).T
+        return np.array(self._layout[2], dtype=np.intp) + np.arange(self.degree)[:, None]
 
     @property
     def levels(self) -> list[Indices]:
@@ -78,6 +80,11 @@ class Terms:
     @property
     def size(self) -> int:
         return len(self.names) + 1
+
+    @property
+    def fitted(self) -> Indices:
+        """All places but that of a constant which is not fitted."""
+        return np.arange(0 if self.intercept else 1, self.size)
 
     @property
     def numeric_names(self) -> list[str]:
@@ -109,6 +116,9 @@ class Basis:
             shift[slice(None) if terms.degree == 1 else -1] = 0
         reach = np.maximum(high - shift, shift - low)
         return cls(terms, shift, inverse_power_of_two(np.where(reach > 0, reach, np.abs(shift))))
+
+    def with_plain_target(self) -> "Basis":
+        return Basis(self.terms, np.append(self.shift[:-1], 0), np.append(self.scale[:-1], 1))
 
     @property
     def offsets(self) -> Floats:

@@ -36,13 +36,13 @@ GROUP = 32 * BLOCK
 CHAIN = BLOCK + GROUP // BLOCK + 1
 
 
-def _kernel(*freedoms: str) -> Callable[[Any], Any]:
+def kernel(*freedoms: str) -> Callable[[Any], Any]:
     """Blanket `fastmath` would assume that NaN never occurs, so each loop is given only the freedoms that it needs."""
     flags = {"contract", *freedoms}
     return lambda function: numba.njit(function, nogil=True, cache=True, fastmath=flags, error_model="numpy")
 
 
-@_kernel()
+@kernel()
 def _fill_block(X: Any, y: Any, roots: Any, shift: Any, scale: Any, theta: Any, start: int, ranges: Any, Z: Any) -> int:
     """Fill Z, which is terms × rows, from row `start` on. Gives the number of rows, rounded up to whole vectors."""
     n, last, count = X.shape[1], len(X) - 1, min(BLOCK, len(X) - start)
@@ -68,7 +68,7 @@ def _fill_block(X: Any, y: Any, roots: Any, shift: Any, scale: Any, theta: Any, 
     return padded
 
 
-@_kernel()
+@kernel()
 def tiled_gram(X: Any, y: Any, roots: Any, shift: Any, scale: Any, theta: Any, ranges: Any, Z: Any, parts: Any) -> None:
     """Add the upper triangle of ZᵀZ over each `GROUP` of rows to one of `parts`. BLAS is slower on so few columns."""
     for start in range(0, len(X), BLOCK):
@@ -78,7 +78,7 @@ def tiled_gram(X: Any, y: Any, roots: Any, shift: Any, scale: Any, theta: Any, r
                 add_tile(Z, j, k, count, gram)
 
 
-@_kernel()
+@kernel()
 def gradient_by_blocks(
     X: Any, y: Any, roots: Any, shift: Any, scale: Any, theta: Any, ranges: Any, Z: Any, sums: Any
 ) -> None:
@@ -108,7 +108,7 @@ def _aligned_zeros(lines: int, length: int) -> Floats:
     return room[skip : skip + lines * length].reshape(lines, length)
 
 
-@_kernel("reassoc")
+@kernel("reassoc")
 def _residual(x: Any, y: float, shift: Any, slopes: Any, constant: float) -> float:
     total = 0.0
     for j in range(len(x)):
@@ -116,13 +116,13 @@ def _residual(x: Any, y: float, shift: Any, slopes: Any, constant: float) -> flo
     return total + (constant - y)
 
 
-@_kernel()
+@kernel()
 def _centred(value: float, shift: float) -> float:
     """Compiled apart, so that no reassociation can move the subtraction."""
     return value - shift
 
 
-@_kernel()
+@kernel()
 def fill_by_rows(X: Any, y: Any, roots: Any, shift: Any, scale: Any, theta: Any, low: Any, high: Any, Z: Any) -> None:
     """Fill Z, which is rows × terms, for BLAS to multiply."""
     n = X.shape[1]
@@ -139,7 +139,7 @@ def fill_by_rows(X: Any, y: Any, roots: Any, shift: Any, scale: Any, theta: Any,
         Z[i, 0], out[n], out[n + 1] = root, target * root, _residual(x, target, shift, slopes, theta[0]) * root
 
 
-@_kernel()
+@kernel()
 def gradient_by_rows(X: Any, y: Any, roots: Any, shift: Any, scale: Any, theta: Any, sums: Any) -> None:
     """As `gradient_by_blocks`, for long rows that lie together in memory."""
     n = X.shape[1]
@@ -152,3 +152,12 @@ def gradient_by_rows(X: Any, y: Any, roots: Any, shift: Any, scale: Any, theta: 
             out[j] += (x[j] - shift[j]) * scale[j] * pull
         sums[i // BLOCK, 0] += pull
         out[n] += pull * residual
+
+
+@kernel()
+def combine(X: Any, y: Any, roots: Any, shift: Any, scale: Any, theta: Any, ranges: Any, Z: Any, out: Any) -> None:
+    """Set `out` to the residuals."""
+    for start in range(0, len(X), BLOCK):
+        _fill_block(X, y, roots, shift, scale, theta, start, ranges, Z)
+        for i in range(min(BLOCK, len(X) - start)):
+            out[start + i] = Z[X.shape[1] + 2, i]

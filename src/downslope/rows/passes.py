@@ -1,8 +1,9 @@
 """The passes over all rows: their moments, and the gradient at a point."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -11,7 +12,7 @@ from downslope.messages import InputError, Message
 from downslope.rows.basis import Basis, Terms, inverse_power_of_two
 from downslope.rows.doubled import DOUBLED_ROUNDING, ROUNDING, Doubled, Floats
 from downslope.rows.sources import Rows
-from downslope.rows.sums import Precision, Weighing, column_ranges, gradient_sums, moment_sums
+from downslope.rows.sums import Precision, Sums, Weighing, column_ranges, gradient_sums, moment_sums
 from downslope.tables.schema import Block
 
 _PREVIEW_VALUES = 2**15
@@ -23,31 +24,36 @@ _SINGLE_ROUNDING = 256 * 2.0**-24
 
 
 @dataclass(frozen=True)
-class Moments:
-    """The weighted means of all products of [terms…, target, residual at `anchor`]."""
+class Marginals:
+    """What is known of each of [terms…, target] by itself. `low` and `high` are of the raw columns and the target."""
 
+    column_means: Floats
+    norms: Floats
+    """Root mean squares."""
+    spreads: Floats
+    """Standard deviations."""
+    weight: float
+    rows: int
+    low: Floats
+    high: Floats
+
+
+@dataclass(frozen=True)
+class Moments(Marginals):
     means: Floats
+    """The weighted means of all products of [terms…, target, residual at `anchor`]."""
     exact: Doubled | None
     """In double-double, the sums behind `means`. There is then no residual."""
     anchor: Floats
     precision: Precision
     rounding: float
     """The error of an entry, at most, relative to the product of its two factors' root mean squares."""
-    weight: float
-    rows: int
-    low: Floats
-    high: Floats
 
-    @cached_property
-    def norms(self) -> Floats:
-        """Root mean squares."""
-        return np.sqrt(np.diag(self.means))
-
-    @cached_property
-    def spreads(self) -> Floats:
-        """Standard deviations."""
-        variances: Floats = np.maximum(np.diag(self.means) - self.means[0] ** 2, 0)
-        return np.sqrt(variances)
+    @property
+    def noise(self) -> float:
+        """The norm of the scaled matrix's error: n entries in a row, or 2√n where their signs are left to chance."""
+        size = len(self.anchor)
+        return self.rounding * (2 * math.sqrt(size) if self.precision is Precision.SINGLE else size)
 
 
 def _assembled(terms: Terms, parts: list[Floats]) -> Floats:
@@ -79,7 +85,7 @@ class Passes:
         self._preview = rows.preview(max(_PREVIEW_VALUES // width, 4 * width if width <= _PILOT_TERMS else 128))
         low, high = column_ranges(self._preview)
         if not np.isfinite([low, high]).all():
-            self._refuse_values_not_finite()
+            raise refusal_of(rows.chunks(), terms.numeric_names)
         weights = np.ones(len(self._preview)) if self._preview.weights is None else self._preview.weights.astype(float)
         weight_scale = 1.0 if self._preview.weights is None else float(inverse_power_of_two(weights.max()))
         shares = weights * weight_scale / np.sum(weights * weight_scale)
@@ -95,8 +101,8 @@ class Passes:
         for _ in range(4):
             moments = self.moments(precision, self._pilot(precision))
             finite = np.isfinite(moments.means).all()
-            if not finite:
-                self._refuse_values_not_finite()
+            for chunk in () if finite else self.rows.chunks():
+                check_finite(chunk, self.terms.numeric_names)
             better = self._better_basis(moments)
             if finite and better is None:
                 return moments
@@ -107,8 +113,11 @@ class Passes:
     def moments(self, precision: Precision, anchor: Floats, reweigh: Callable[[Block], Block] | None = None) -> Moments:
         """One pass. `reweigh` may give each chunk other weights first."""
         task = partial(moment_sums, self.weighing, anchor, precision)
-        sums = self.rows.reduce(task if reweigh is None else lambda chunk: task(reweigh(chunk)))
         self.count += 1
+        sums = self.rows.reduce(task if reweigh is None else lambda chunk: task(reweigh(chunk)))
+        return self.summarise(sums, precision, anchor)
+
+    def summarise(self, sums: Sums, precision: Precision, anchor: Floats) -> Moments:
         exact = None
         if precision is Precision.DOUBLED:
             gram, rounding = _assembled(self.terms, [part.high for part in sums.parts]), DOUBLED_ROUNDING
@@ -117,7 +126,11 @@ class Passes:
             gram = _assembled(self.terms, sums.parts)
             rounding = _SINGLE_ROUNDING if precision is Precision.SINGLE else self._rounding(sums.chain)
         weight = float(gram[0, 0])
-        return Moments(gram / weight, exact, anchor, precision, rounding, weight, sums.rows, sums.low, sums.high)
+        means = gram / weight
+        squares = np.diag(means)
+        spreads = np.sqrt(np.maximum(squares - means[0] ** 2, 0))
+        marginals = means[0], np.sqrt(squares), spreads, weight, sums.rows, sums.low, sums.high
+        return Moments(*marginals, means, exact, anchor, precision, rounding)
 
     def gradient(self, theta: Floats) -> Floats:
         """One pass for the sums of the residual's products with [terms…, residual]."""
@@ -159,10 +172,6 @@ class Passes:
             return Basis.around(self.terms, basis.shift + means / basis.scale, low, high)
         return None
 
-    def _refuse_values_not_finite(self) -> None:
-        for chunk in self.rows.chunks():
-            check_finite(chunk, self.terms.numeric_names)
-
 
 def check_finite(block: Block, names: list[str]) -> None:
     bad = ~np.column_stack([np.isfinite(block.numbers), np.isfinite(block.target)])
@@ -172,3 +181,10 @@ def check_finite(block: Block, names: list[str]) -> None:
         value = block.target[row] if in_target else block.numbers[row, column]
         place = Message("fit.in_y") if in_target else Message("fit.in_x", index=column, name=names[column])
         raise InputError("fit.not_finite", value=float(value), row=block.positions[row], place=place)
+
+
+def refusal_of(blocks: Iterable[Block], names: list[str]) -> InputError:
+    """For rows that gave sums which are not finite. Raises the error for the first such value, if there is one."""
+    for block in blocks:
+        check_finite(block, names)
+    return InputError("fit.out_of_range")

@@ -1,6 +1,6 @@
 """Sums over one chunk of rows: the inner products of its terms, its target and its residual."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from functools import partial
 from itertools import combinations
@@ -70,6 +70,12 @@ def column_ranges(block: Block) -> tuple[Floats, Floats]:
     low = np.append(block.numbers.min(axis=0).astype(np.float64), block.target.min())
     high = np.append(block.numbers.max(axis=0).astype(np.float64), block.target.max())
     return low.astype(np.float64), high.astype(np.float64)
+
+
+def slabs(block: Block, width: int) -> list[Block]:
+    """Pieces small enough that `width` numbers for each row stay in the cache."""
+    rows = max(64, _SLAB_VALUES // width)
+    return [block.take(slice(start, start + rows)) for start in range(0, len(block) or 1, rows)]
 
 
 def _over_slabs(task: Any, block: Block, rows: int) -> Any:
@@ -221,3 +227,16 @@ def gradient_sums(weighing: Weighing, theta: Floats, chunk: Block) -> Floats:
         kernels.gradient_by_blocks(*arguments, *kernels.workspace(len(theta) - 1), by_block)
     sums: Floats = np.ascontiguousarray(by_block.T).sum(axis=1)
     return sums
+
+
+def predictions(weighing: Weighing, theta: Floats, chunk: Block) -> Floats:
+    """Z·θ."""
+    basis = weighing.basis
+    if not weighing.uses_kernels(chunk):
+        return np.concatenate([basis.combine(slab, theta) for slab in slabs(chunk, len(basis.terms.dense))])
+    from downslope.rows import kernels
+
+    against_zero = replace(chunk, target=np.full(len(chunk), basis.shift[-1]), weights=None)
+    arguments, out = _kernel_arguments(against_zero, weighing, theta), np.empty(len(chunk))
+    kernels.combine(*arguments, *kernels.workspace(len(theta) - 1), out)
+    return out

@@ -1,0 +1,91 @@
+"""The squared-error cost J = (1/2m)·Σ(h − y)², from the moments of the rows, with an estimate of its own rounding."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from downslope.rows.doubled import DOUBLED_ROUNDING, ROUNDING, Doubled, Floats
+from downslope.rows.passes import Moments, Passes
+from downslope.rows.sums import Precision
+
+_COST_TOLERANCE = 1e-9
+
+
+class Slope(NamedTuple):
+    """A cost at one point, in the basis's units."""
+
+    cost: float
+    gradient: Floats
+    gradient_noise: float
+    """The length of the gradient's rounding error, with each term scaled to unit size."""
+    residual_noise: float
+    """The root mean square of the residuals' rounding error."""
+    cost_is_sharp: bool = True
+
+
+@dataclass(frozen=True)
+class _Anchor:
+    """A point at which a pass measured the residuals. The cost is a quadratic about it."""
+
+    theta: Floats
+    gradient: Floats
+    mean_square: float
+    rounding: float
+
+
+class Quadratic:
+    """One pass gives the cost at every point. Further passes sharpen it."""
+
+    def __init__(self, passes: Passes, precision: Precision) -> None:
+        self.passes, self.size = passes, passes.terms.size
+        self._adopt(passes.first_moments(precision))
+        self.basis = passes.basis
+
+    def _adopt(self, moments: Moments) -> None:
+        self.moments = moments
+        self._anchor = _Anchor(moments.anchor, moments.means[-1, : self.size], moments.means[-1, -1], moments.rounding)
+
+    @property
+    def is_exact(self) -> bool:
+        return self.moments.exact is not None
+
+    def measure_at(self, theta: Floats) -> None:
+        """One more pass in float64, for the residuals at θ."""
+        means = self.passes.gradient(theta) / self.moments.weight
+        self._anchor = _Anchor(theta, means[:-1], means[-1], self.passes.gradient_rounding)
+
+    def make_exact(self) -> None:
+        """One more pass in double-double, after which no point needs another."""
+        self._adopt(self.passes.moments(Precision.DOUBLED, np.zeros(self.size)))
+
+    def at(self, theta: Floats) -> Slope:
+        exact = self.moments.exact
+        return self._from_anchor(theta) if exact is None else self._from_exact(theta, exact)
+
+    def bulk(self, theta: Floats) -> float:
+        """The size of the numbers that cancel in a residual."""
+        return float(np.abs(theta) @ self.moments.norms[: self.size] + self.moments.norms[self.size])
+
+    def residual_noise(self, theta: Floats) -> float:
+        terms = self.basis.terms
+        return (len(terms.dense) + len(terms.levels) + 4 * terms.degree) * ROUNDING * self.bulk(theta)
+
+    def _from_anchor(self, theta: Floats) -> Slope:
+        anchor, size = self._anchor, self.size
+        move = theta - anchor.theta
+        gradient = anchor.gradient + self.moments.means[:size, :size] @ move
+        mean_square = max(float(anchor.mean_square + move @ (anchor.gradient + gradient)), 0)
+        distance = float(np.linalg.norm(self.moments.norms[:size] * move))
+        gradient_noise = anchor.rounding * np.sqrt(size * anchor.mean_square) + self.moments.noise * distance
+        residual_noise = self.residual_noise(anchor.theta)
+        cost_noise = anchor.rounding * anchor.mean_square + 2 * distance * gradient_noise
+        sharp = cost_noise <= _COST_TOLERANCE * mean_square + residual_noise**2
+        return Slope(mean_square / 2, gradient, gradient_noise, residual_noise, sharp)
+
+    def _from_exact(self, theta: Floats, sums: Doubled) -> Slope:
+        point = np.append(theta, -1)  # the residual is [terms…, target]·point
+        products = sums.dot(point)
+        mean_square = max(float((products * point).sum().high) / self.moments.weight, 0)
+        gradient_noise = DOUBLED_ROUNDING * np.sqrt(self.size) * self.bulk(theta)
+        return Slope(mean_square / 2, products.high[:-1] / self.moments.weight, gradient_noise, 0.0)

@@ -1,0 +1,76 @@
+"""Any loss on wide sparse rows, whose curvature is known only by its products."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from downslope.costs.by_rows import Totals, totals_of
+from downslope.costs.curvature import ImplicitCurvature
+from downslope.costs.losses import Loss, squared
+from downslope.costs.penalty import Standardised
+from downslope.costs.quadratic import Slope
+from downslope.costs.smooth import Smooth
+from downslope.rows.doubled import Floats
+from downslope.rows.median import Histogram, Window
+from downslope.rows.sparse import WideSparseRows
+
+
+class SparseLoss(Smooth):
+    has_whole_curvature = False
+    totals: Totals
+
+    def __init__(self, rows: WideSparseRows, loss: Loss) -> None:
+        self.rows, self.loss, self.is_cheap = rows, loss, not rows.compiled
+        self._weights = rows.weights.copy()  # times each row's curvature
+        self._solves = 0
+
+    def _sums(self, theta: Floats, start: int, stop: int) -> Totals:
+        rows = self.rows
+        h, y, weights = rows.times(theta, start, stop), rows.target[start:stop], rows.weights[start:stop]
+        value, slope, curvature = self.loss(h, y)
+        self._weights[start:stop] = weights * curvature
+        present = weights > 0
+        gradient = rows.transposed_times(weights * slope, start, stop)
+        return totals_of(h[present], y[present], value[present], slope[present], weights[present], gradient)
+
+    def at(self, theta: Floats) -> Slope:
+        first, *rest = self.rows.map(partial(self._sums, theta))
+        self.totals, weight = sum(rest, first), self.rows.marginals.weight
+        return Slope(float(self.totals.sums[0]) / weight, self.totals.result / weight, 0.0, 0.0)
+
+    def curvature(self, frame: Standardised) -> ImplicitCurvature:
+        rows, marginals, weights = self.rows, self.rows.marginals, self._weights / self.rows.marginals.weight
+        if self.loss is squared:
+            sums, squares = marginals.column_means[:-1], marginals.norms[:-1] ** 2
+        else:
+            sums, squares = rows.squares(weights)
+        centred = np.maximum(squares - 2 * frame.means * sums + frame.means**2 * sums[0], 1e-12 * squares)
+
+        def product(vector: Floats) -> Floats:
+            return frame.products(rows.gram_times(weights, frame.to_basis(vector)))
+
+        # A quadratic is worth solving outright, once. Later solves only measure what is left.
+        self._solves += 1
+        accuracy = 1e-11 if self.loss is squared and self._solves == 1 else 1e-2
+        return ImplicitCurvature(product, centred * frame.per_unit**2, accuracy)
+
+    def separates(self, theta: Floats, heading: Floats) -> bool:
+        if self.totals.least_margin > 0 or not heading.any():
+            return self.totals.least_margin > 0
+        # Without the part that is dying away, `heading` must take no row towards the wrong side, but for cancellation.
+        rows, signs = self.rows, (2 * self.rows.target - 1) * (self.rows.weights > 0)
+        heading = np.where(np.abs(heading) > 1e-3 * np.abs(heading).max(), heading, 0)
+        margins = signs * np.concatenate(rows.map(partial(rows.times, heading)))
+        return bool(margins.max() > 0 and np.all(margins >= -1e-5 * rows.absolute_times(heading)))
+
+    def residual_sizes(self, theta: Floats, window: Window) -> Histogram:
+        rows = self.rows
+
+        def count(start: int, stop: int) -> Any:
+            sizes, weights = np.abs(rows.times(theta, start, stop) - rows.target[start:stop]), rows.weights[start:stop]
+            return window.count(sizes[weights > 0], weights[weights > 0])
+
+        first, *rest = rows.map(count)
+        histogram: Histogram = sum(rest, first)
+        return histogram

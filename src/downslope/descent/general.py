@@ -1,0 +1,83 @@
+"""Descent for every linear model but plain least squares: it picks the smooth part, the start and the method."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from downslope.costs.by_rows import RowLoss
+from downslope.costs.coordinates import Coordinates
+from downslope.costs.landscape import General
+from downslope.costs.losses import Huber, Loss, Objective, logistic, squared
+from downslope.costs.quadratic import Quadratic
+from downslope.costs.smooth import Smooth, SquaredSmooth
+from downslope.costs.sparse import SparseLoss
+from downslope.costs.squared import SquaredCost
+from downslope.descent.loop import Status
+from downslope.descent.newton import descend_newton
+from downslope.descent.settings import Outcome, Settings
+from downslope.descent.textbook import descend_on, reference_settings
+from downslope.rows.doubled import Floats
+from downslope.rows.passes import Passes
+from downslope.rows.sources import RowsInMemory
+from downslope.rows.sparse import WideSparseRows
+from downslope.rows.sums import Precision
+
+_ROWS_PER_TERM, _FEWEST_SAMPLED = 400, 10_000
+
+
+class Solution(NamedTuple):
+    outcome: Outcome
+    smooth: Smooth
+    coordinates: Coordinates
+
+
+def _loss(objective: Objective, coordinates: Coordinates) -> Loss:
+    if objective.loss != "huber":
+        return logistic if objective.loss == "logistic" else squared
+    # A threshold that will follow the residuals starts past all of them, so that the first step is least squares.
+    return Huber(1e100 if objective.threshold is None else objective.threshold * coordinates.target_scale)
+
+
+def _fit_of_a_sample(first: Quadratic, objective: Objective, start: Floats) -> Floats | None:
+    """Where to head first. A sample's minimum saves the early passes, and all rows still decide the verdict."""
+    size = max(_ROWS_PER_TERM * first.size, _FEWEST_SAMPLED)
+    if objective.loss != "logistic" or first.moments.rows < 10 * size or start.any():
+        return None
+    sample = first.passes.rows.sample(size)
+    if np.ptp(sample.target) == 0:
+        return None
+    rows = RowsInMemory([sample])
+    rows.compiled = first.passes.rows.compiled
+    gently_penalised = replace(objective, l2=objective.l2 or 1e-3 / len(sample))  # in case the sample separates
+    quadratic = Quadratic(Passes(rows, first.passes.terms), Precision.DOUBLE)
+    outcome, _, coordinates = descend_dense(quadratic, gently_penalised, Settings(tol=1e-2, steps=15), start)
+    return coordinates.from_basis(outcome.point.high) if outcome.status is Status.CONVERGED else None
+
+
+def descend_dense(first: Quadratic, objective: Objective, settings: Settings, start: Floats) -> Solution:
+    """`first` is a `SquaredCost`, which has found the redundant terms, unless there is a penalty."""
+    passes, has_labels = first.passes, objective.loss == "logistic"
+    if has_labels:
+        passes.weighing = replace(passes.weighing, basis=passes.basis.with_plain_target())
+    coordinates = Coordinates(passes.basis, first.moments, settings.standardize, has_labels)
+    fitted = passes.terms.fitted
+    kept = first.factor.kept if isinstance(first, SquaredCost) else fitted[first.moments.norms[fitted] > 0]
+    start = start * np.isin(fitted, kept)
+    rows = None if objective.loss == "squared" else RowLoss(first, _loss(objective, coordinates), kept)
+    smooth = rows or SquaredSmooth(first)
+
+    hint = _fit_of_a_sample(first, objective, start)
+    if hint is not None:
+        hint = Coordinates(passes.basis, first.moments).to_basis(hint) if len(kept) == len(fitted) else None
+    if settings.method == "auto":
+        return Solution(descend_newton(smooth, coordinates, objective, settings, start, hint), smooth, coordinates)
+    minimum = descend_newton(smooth, coordinates, objective, reference_settings(settings), 0 * start, hint)
+    landscape = General(first, rows, coordinates, objective, kept)
+    return Solution(descend_on(landscape, minimum, coordinates, settings, start), smooth, coordinates)
+
+
+def descend_sparse(rows: WideSparseRows, objective: Objective, settings: Settings, start: Floats) -> Solution:
+    coordinates = Coordinates(rows.basis, rows.marginals, settings.standardize, objective.loss == "logistic")
+    smooth = SparseLoss(rows, _loss(objective, coordinates))
+    return Solution(descend_newton(smooth, coordinates, objective, settings, start), smooth, coordinates)

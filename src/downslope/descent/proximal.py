@@ -1,0 +1,86 @@
+"""The minimum of a quadratic model plus a penalty: where one proximal Newton step leads."""
+
+import numpy as np
+
+from downslope.costs.curvature import Curvature
+from downslope.costs.penalty import Penalty
+from downslope.rows.basis import Indices
+from downslope.rows.doubled import Floats
+
+_ROUNDS, _EXCHANGES = 9, 12
+
+
+class _Model:
+    """gradient·d + ½·dᵀ(H + l2)·d + l1·|start + d|, as a function of the point start + d."""
+
+    def __init__(self, curvature: Curvature, penalty: Penalty, start: Floats, gradient: Floats, free: Indices) -> None:
+        self.curvature, self.penalty, self.start, self.first_gradient = curvature, penalty, start, gradient
+        self.is_free = np.isin(np.arange(len(start)), free)
+        self.rates = np.where(self.is_free, 1 / np.where(self.is_free, curvature.diagonal + penalty.l2, 1), 0)
+        self.stiffness = 1.0
+
+    def gradient(self, point: Floats) -> Floats:
+        move = point - self.start
+        return (self.first_gradient + self.curvature.times(move) + self.penalty.l2 * move) * self.is_free
+
+    def rise(self, point: Floats, gradient: Floats, other: Floats, other_gradient: Floats) -> float:
+        """From `point` to `other`. For a quadratic, the mean of the two gradients gives it exactly."""
+        return float(
+            (other - point) @ (gradient + other_gradient) / 2 + self.penalty.l1 @ (np.abs(other) - np.abs(point))
+        )
+
+    def find_the_zeros(self, point: Floats, gradient: Floats, count: int) -> tuple[Floats, Floats]:
+        """Accelerated proximal gradient steps (FISTA), which bring many coefficients to or from 0 at once."""
+        ahead, ahead_gradient, run = point, gradient, 0
+        for _ in range(count):
+            rates = self.rates / self.stiffness
+            new = self.penalty.shrink(ahead - rates * ahead_gradient, rates)
+            new_gradient, move = self.gradient(new), (new - ahead)[self.is_free]
+            if move @ (new_gradient - ahead_gradient)[self.is_free] > 1.001 * move @ (move / rates[self.is_free]):
+                self.stiffness = min(2 * self.stiffness, 2 * len(point))  # the scaled curvature is at most its trace
+                continue
+            run = 0 if self.rise(point, gradient, new, new_gradient) > 0 else run + 1
+            carry = max(run - 1, 0) / (run + 2)
+            ahead, ahead_gradient = new + carry * (new - point), new_gradient + carry * (new_gradient - gradient)
+            point, gradient = new, new_gradient
+        return point, gradient
+
+    def exchange(self, point: Floats, gradient: Floats, floor: float) -> tuple[Floats, Floats, bool]:
+        """Solve exactly with the signs held, as far as they hold. Also says whether that is the minimum."""
+        l1, violation = self.penalty.l1, self.penalty.violation(point, gradient)
+        signs = np.where(point == 0, -np.sign(violation) * (np.abs(violation) > floor), np.sign(point))
+        while True:
+            moving = np.flatnonzero(self.is_free & ((signs != 0) | (l1 == 0)))
+            target = point - self.curvature.solve(moving, self.penalty.l2, violation, floor)
+            crosses = (target * signs < 0) & (l1 > 0)
+            if not (crosses & (point == 0)).any():
+                break
+            signs[crosses & (point == 0)] = 0  # these would leave 0 on the wrong side, so they stay there
+        new = np.where(crosses, 0, target)
+        new_gradient = self.gradient(new)
+        if crosses.any() and self.rise(point, gradient, new, new_gradient) >= 0:
+            shares = np.where(crosses, point / np.where(crosses, point - target, 1), 1)
+            new = np.where(shares == shares.min(), 0, point + shares.min() * (target - point))
+            new_gradient = self.gradient(new)
+        wants_to_move = (new == 0) & (np.abs(self.penalty.violation(new, new_gradient)) > floor)
+        return new, new_gradient, not (crosses.any() or wants_to_move.any())
+
+
+def proximal_step(
+    curvature: Curvature, penalty: Penalty, point: Floats, gradient: Floats, free: Indices, floor: float
+) -> Floats:
+    """What to subtract from `point`, after which coefficients that belong at 0 are exactly 0.
+
+    `gradient` includes the L2 part's, and `floor` is its noise.
+    """
+    if not penalty.l1.any():
+        return curvature.solve(free, penalty.l2, gradient, floor)
+    model = _Model(curvature, penalty, point, gradient, free)
+    for round_number in range(_ROUNDS):
+        if round_number or not point[1:].any():
+            point, gradient = model.find_the_zeros(point, gradient, 25 * 2**round_number)
+        for _ in range(_EXCHANGES if round_number else 3):
+            point, gradient, done = model.exchange(point, gradient, floor)
+            if done:
+                return model.start - point
+    return model.start - point

@@ -28,7 +28,7 @@ def test_the_first_update_matches_pencil_and_paper(run, three_rows):
     assert update["cost_before"] == pytest.approx(41 / 6, rel=1e-14)
 
 
-@pytest.mark.parametrize("width", [1, 3, 12])
+@pytest.mark.parametrize("width", [1, 2, 12])
 def test_the_derived_gradient_the_fits_and_finite_differences_agree(tmp_path, monkeypatch, width):
     monkeypatch.setattr(derive_data, "_CELLS_AT_ONCE", 40)
     random = np.random.default_rng(width)
@@ -47,7 +47,7 @@ def test_the_derived_gradient_the_fits_and_finite_differences_agree(tmp_path, mo
     assert derivation.update.theta == pytest.approx(history.theta[1], rel=1e-11)
     assert derivation.update.cost_after == pytest.approx(history.cost[1], rel=1e-11)
     assert list(derivation.update.sample) == [1, 2, 3, 4, 60]
-    assert len(derivation.text().partition("by hand")[2].splitlines()) < 65
+    assert len(derivation.text().partition("by hand")[2].splitlines()) < 70
 
 
 def test_with_no_rate_the_step_is_still_the_fits(three_rows):

@@ -38,6 +38,12 @@ def test_one_feature_gives_the_pair(run):
     assert f"θ₀ := θ₀ − α · {RESULT}\n    θ₁ := θ₁ − α · {RESULT}x⁽ⁱ⁾\n" in shown
 
 
+def test_many_features_share_one_derivation():
+    derivation = downslope.derive(n_features=5000)
+    assert "Σₖ₌₀⁵⁰⁰⁰ θₖxₖ" in derivation.text()
+    assert (len(derivation.workings), derivation.verified) == (1, True)
+
+
 def test_the_gradient_is_python_in_the_users_own_names(run):
     gradient = json.loads(run("derive", "b1*(1-exp(-theta_2*面积))", "--wrt", "b1,theta_2", "--json").stdout)[
         "gradient"

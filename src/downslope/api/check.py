@@ -12,7 +12,7 @@ from downslope.messages import InputError, current_language, speaking
 from downslope.show.maths.review import reason, review_document, review_paragraphs
 from downslope.tables import text_encoding
 
-MAX_BYTES = 500_000
+MAX_BYTES = 300_000
 
 
 @dataclass(frozen=True)

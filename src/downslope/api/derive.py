@@ -13,7 +13,7 @@ from downslope.calculus.problem import Problem, expression_problem, hypothesis_p
 from downslope.calculus.source import python, without_short_sums
 from downslope.calculus.tree import Apply, Sum, contains
 from downslope.messages import InputError, Message, current_language, speaking
-from downslope.show.maths.blocks import Block, Chain, Lesson
+from downslope.show.maths.blocks import Block, Chain, Lesson, Remark
 from downslope.show.maths.lesson import lesson
 from downslope.show.maths.markup import lesson_latex, lesson_markdown
 from downslope.show.maths.terminal import WIDTH, lesson_text, words
@@ -111,6 +111,7 @@ class Derivation:
         """What `--json` prints."""
         with speaking(self.language):
             remarks = [str(remark) for remark in (*self.problem.notes, *self.doubts)]
+        remarks += [block.text for block in self.by_hand if isinstance(block, Remark)]
         document: dict[str, Any] = {
             "steps": [vars(step) for step in self.steps],
             "gradient": self.gradient,

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -59,9 +58,8 @@ def derive_on_data(
         gradients = _for_each(cast.parameters, workings)
         update = first_update(cast, gradients, lambda: _columns(table, terms, names), theta, float(rate))
         notes = [*table.notes(), *(Message("derive.left_out", name=name) for name in table.left_out)]
-        notes += [Message("derive.rows_dropped", count=table.rows_dropped)] if table.rows_dropped else []
-        shown = tuple(by_hand(cast, problem.subject.name, update, names, table.schema.target.name))
-    return replace(problem, notes=(*problem.notes, *notes)), workings, update, shown
+        shown = tuple(by_hand(cast, problem.subject.name, update, names, table.schema.target.name, notes))
+    return problem, workings, update, shown
 
 
 def _problem(hypothesis: str, terms: Terms, table: "Table") -> Problem:

@@ -1,10 +1,13 @@
 """Goes through a learner's derivation, and compares each step with the one before it."""
 
+import math
+import re
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from itertools import product
 from typing import Literal
 
+from downslope.calculus.alphabet import fold
 from downslope.calculus.compare import Comparer, Difference
 from downslope.calculus.definitions import Definitions
 from downslope.calculus.document import Formula, Statement, statements
@@ -18,6 +21,7 @@ from downslope.calculus.printing import text
 from downslope.calculus.slips import name_slip
 from downslope.calculus.tree import (
     INDEX_LETTERS,
+    ONE,
     ZERO,
     Add,
     Apply,
@@ -34,9 +38,8 @@ from downslope.calculus.tree import (
     symbols,
     walk,
 )
-from downslope.messages import InputError, Message
+from downslope.messages import Message
 
-MAX_FORMULAS = 2000
 _WORK_PER_STEP, _WORK_PER_FILE = 1_000_000, 8_000_000
 _REACHES: tuple[Reach, ...] = ("usual", "wide", "narrow")
 
@@ -85,8 +88,6 @@ class _Line:
 
 def review(notes: str) -> Review:
     found = statements(notes)
-    if sum(len(statement.formulas) for statement in found) > MAX_FORMULAS:
-        raise InputError("check.too_many_formulas", limit=MAX_FORMULAS)
     notation = notation_of(found)
     checker = _Checker(notation, limits_of(found, notation))
     for statement, following in zip(found, [*found[1:], None], strict=False):
@@ -101,7 +102,7 @@ class _Checker:
         self.definitions = definitions
         self.chain: list[_Line] = []
         """The lines of the current chain that could be read."""
-        self.last_line = -1
+        self.last_line = -math.inf
         self.just_defined: Expr | None = None
         self.update: tuple[Sym, _Line] | None = None
         """The latest update rule that still has a derivative in it."""
@@ -120,12 +121,18 @@ class _Checker:
             self._begin(first, rest)
         elif carried_on:
             self.chain = [line] if (line := self._read(first)) else []
-        elif first.line == self.last_line + 1 and (line := self._read(first, quietly=True)) and line.expr.children:
+        elif self._looks_like_a_step(first):
             self._unreadable(first, Message("check.no_equals"))
         if first.relation or rest:
             self.last_line = statement.formulas[-1].line
             if statement.remark:
-                self._note(self.last_line, Message("check.read_remark", remark=statement.remark[:60]))
+                self._note(statement.formulas[-1].line, Message("check.read_remark", remark=statement.remark[:60]))
+
+    def _looks_like_a_step(self, formula: Formula) -> bool:
+        """Whether a formula with no relation sign stands so close to the last step that it may be meant as more."""
+        below, written = formula.line - self.last_line, fold(formula.text)
+        has_operator = re.search(r"[-+*/^\d\\]", written)
+        return below == 0 or (below == 1 and bool(has_operator)) or (below == 2 and written[0] in "+-*/")
 
     def _read(self, formula: Formula, *, quietly: bool = False) -> _Line | None:
         readings: dict[Expr, list[Message]] = {}
@@ -216,6 +223,8 @@ class _Checker:
                 self._note(formula.line, Message("check.redefined", name=text(head)))
         elif line and rational(line.expr) is not None:
             self._note(formula.line, Message("check.read_value", name=text(head), value=text(line.expr)))
+        elif line:
+            self._note(formula.line, Message("check.read_definition", name=text(head)))
         if formula.relation != ":=" or line:
             self.definitions.define(head, line.expr if line else None)
         self.chain, self.just_defined = [line] if line else [], head
@@ -293,8 +302,11 @@ class _Checker:
             if not reads_x0 or with_ones.difference(first, second) is not None:
                 return found
             notes.append(Message("check.read_x0"))
-        for index in _parameter_indices(Add((first, second))):
-            if replace(with_ones, pinned={index: 0}).difference(first, second, points=3) is not None:
+        for index, only_a_pair in _parameter_indices(Add((first, second))):
+            if found := replace(with_ones, pinned={index: 0}).difference(first, second, points=3):
+                # With only θ₀ and θ₁, nobody writes θⱼ to mean θ₁ alone.
+                if only_a_pair:
+                    return found
                 notes.append(Message("calculus.not_at_zero", index=index))
         return None
 
@@ -323,11 +335,11 @@ class _Checker:
         )
 
 
-def _parameter_indices(expr: Expr) -> set[str]:
-    """The j of each ∂/∂θ_j, where there is a θ_0 too."""
+def _parameter_indices(expr: Expr) -> set[tuple[str, bool]]:
+    """The j of each ∂/∂θ_j where there is a θ_0 too, and whether θ_0 and θ_1 are all that there are."""
     sums_from_zero = any(isinstance(node, Sum) and node.low == ZERO for node in walk(expr))
     return {
-        index
+        (index, {name.sub for name in names if name.name == var.name and name != var} == {(ZERO,), (ONE,)})
         for var, names in derivatives(expr)
         if sums_from_zero or Sym(var.name, (ZERO,)) in names
         for index in free_indices(var)

@@ -47,7 +47,6 @@ _RANGES = (
 )
 _WIDE_RANGES = ((0, 10_000), (-10_000, 0), (0, 1e-3), (0, 30))
 _EASY_VALUES = ((1, 2, 3), (-2, -1, 1, 2, 3), ("0.1", "0.2", "0.5"))
-_LARGEST_SIZE = 200
 
 
 @dataclass(frozen=True)
@@ -133,7 +132,7 @@ class Comparer:
         """Sizes big enough for every subscript that is written as a number, and indices within them."""
         written = [index for symbol, _ in symbols(both) for index in symbol.sub if isinstance(index, Num)]
         written += [node.low for node in walk(both) if isinstance(node, Sum) and isinstance(node.low, Num)]
-        least = min(_LARGEST_SIZE, max([1, *(int(index.value) for index in written)]))
+        least = max([1, *(int(index.value) for index in written)])
         counted = {
             name
             for symbol, _ in symbols(both)
@@ -144,7 +143,7 @@ class Comparer:
         bound = {node.index for node in walk(both) if isinstance(node, Sum)}
         free = [name for name in free_indices(both) if name in counted | bound]
         sizes = list(dict.fromkeys([*limit_names(both), *(name for name in free if name in ("m", "n"))]))
-        whole = {name: least + random.randint(extra // 2, extra) for name in sizes if name not in "ijk"}
+        whole = {name: least + random.randint(extra // 2, extra) for name in sizes if name not in ("i", "j", "k")}
         for name in dict.fromkeys([*free, *sizes]):
             if name not in whole:
                 whole[name] = self.pinned.get(name, random.randint(1, _last_index(both, name, whole)))

@@ -10,6 +10,8 @@ from downslope.calculus.tree import Deriv, Expr, Sym, contains, walk
 MAX_STEPS = 400
 MAX_WRITTEN = 60_000
 """Nodes in all the lines of one derivation."""
+_FEWEST_LINES = 50
+"""What a large expression is sure to need, so that it is refused before the work and not after."""
 _SIMPLIFYING_ROUNDS = 3
 
 
@@ -49,20 +51,21 @@ def work_out(expr: Expr, var: Sym, rules: Rules | None = None) -> Working:
     line: Expr = start
     steps: list[Step] = []
     written = 0
+    _check_length(0, start.size * _FEWEST_LINES)
     while pending := [node for node in walk(line) if isinstance(node, Deriv)]:
         # The outer factor of a chain comes first, and then whatever is 0 or 1 at sight.
-        ready = [node for node in pending if node.var != var or node.body == var or not rules.depends(node.body, var)]
+        easy = (node for node in pending if node.var != var or node.body == var or not rules.depends(node.body, var))
+        ready = next(easy, None)
         if steps and not ready and (tidied := tidy(line)) != line:
             step = Step("simplify", "tidy", line, tidied, tidied)
         else:
-            before = (ready or pending)[0]
+            before = ready or pending[0]
             move = rules.move(before)
             step = Step(move.rule, move.case, before, move.after, flatten(_put(line, before, move.after)), move.facts)
         steps.append(step)
         line = step.line
         written += line.size
-        if len(steps) > MAX_STEPS or written > MAX_WRITTEN:
-            raise Unclear("calculus.long_derivation", limit=MAX_STEPS)
+        _check_length(len(steps), written)
     if (tidied := tidy(line)) != line:
         steps.append(Step("simplify", "tidy", line, tidied, tidied))
     collected = tidied
@@ -71,6 +74,11 @@ def work_out(expr: Expr, var: Sym, rules: Rules | None = None) -> Working:
     if collected != tidied:
         steps.append(Step("simplify", "collect", tidied, collected, collected))
     return Working(var, start, tuple(steps))
+
+
+def _check_length(steps: int, written: int) -> None:
+    if steps > MAX_STEPS or written > MAX_WRITTEN:
+        raise Unclear("calculus.long_derivation", limit=MAX_STEPS)
 
 
 def _put(line: Expr, old: Deriv, new: Expr) -> Expr:

@@ -4,16 +4,22 @@ Whatever is not maths is blanked out, so every formula keeps its line and column
 """
 
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Literal
 
 from downslope.calculus.alphabet import GREEK, fold
 from downslope.calculus.functions import SPELLINGS
+from downslope.messages import InputError
 
 Relation = Literal["", "=", ":=", "≈"]
 
+MAX_FORMULAS = 2000
+_NEARBY = 200
+"""How many characters to either side count as a piece's surroundings."""
 _BREAK, _PROSE = "\x00", "\x01"
 _BRACED = r"\{(?:\\.|[^{}\\]|\{(?:\\.|[^{}\\]|\{(?:\\.|[^{}\\]|\{[^{}]*\})*+\})*+\})*+\}"
 _DISPLAYS = "align|alignat|flalign|equation|gather|eqnarray|multline|displaymath"
@@ -25,15 +31,16 @@ _NEVER_MATHS = re.compile(
     re.DOTALL | re.MULTILINE,
 )
 _DELIMITED = re.compile(
-    rf"\$\$(?P<a>[^$]*+)\$\$|(?<!\\)\\\[(?P<b>.{{0,20000}}?)\\\]|\\begin\{{(?:{_DISPLAYS})\*?\}}(?P<c>.*?)"
-    rf"(?:\\end\{{(?:{_DISPLAYS})\*?\}}|\Z)|\\\((?P<d>[^\n]{{0,2000}}?)\\\)|(?<!\\)\$(?P<e>[^$\n]*+)\$",
+    rf"\$\$(?P<a>[^$]*+)\$\$|(?<!\\)\\\[(?P<b>(?:\\\\|(?!\\[\[\]]).)*+)\\\]"
+    rf"|\\begin\{{(?:{_DISPLAYS})\*?\}}(?P<c>.*?)"
+    rf"(?:\\end\{{(?:{_DISPLAYS})\*?\}}|\Z)|\\\((?P<d>(?:(?!\\[()])[^\n])*+)\\\)|(?<!\\)\$(?P<e>[^$\n]*+)\$",
     re.DOTALL,
 )
 _LAYOUT = re.compile(rf"\\(?:begin|end)\{{(?:(?:{_DISPLAYS})\*?|aligned|gathered|split)\}}|(?<!\\)&|\$")
 _NEW_ROW = re.compile(r"\\\\(?:\[[\w. -]*\])?|\\(?:Rightarrow|implies|therefore|because)(?![A-Za-z])|[⇒∴∵]|=>")
 _CHINESE = "\u3400-\u9fff"
 _INDEX_RANGE = re.compile(
-    r"(?:\\forall|∀|\()? *(?<![\w{(\\])[ijk] *"
+    r"(?:(?:\\forall|∀|\() {0,3})?(?<![\w{(\\])[ijk] *"
     r"(?:= *\d+ *(?:(?:,|\.\.+|…|\\[lc]?dots) *(?:[ijk] *= *)?(?:\d+|[mnN](?!\w))? *)+"
     r"(?:\d+|[mnN])(?!\w)|(?:[>≥≠]=?|\\(?:geq?|neq?)) *\d+)\)?|(?:\\forall|∀) *[ijk]"
 )
@@ -48,6 +55,8 @@ _RELATION = re.compile(
     r"|(?P<index>(?:_ *[{(]|sum\() *\\?\w+ *=)|(?<![<>!])==?|≡|\\(?:equiv|triangleq)"
 )
 _DERIVATIVE = re.compile(r"∂|\\partial|(?<![A-Za-z])d\w* ?/ ?d|frac\s*\{?(\\mathrm\{)?d|'")
+_LEADING = re.compile(r"(?:[\s,;]|[:.](?![=\d])|\\q?quad|\\[,; ])+")
+_TRAILING = re.compile(r"(?:[\s,;:?\"“”]|(?<!\.)\.(?!\.)|\\q?quad|\\[,; ])++\Z")
 _CONDITION = re.compile(r"(?i)(\b(when|if|at)|当|如果|若)[ $\\(]*$")
 
 
@@ -81,10 +90,13 @@ def statements(original: str) -> list[Statement]:
     starts = [0, *(found.end() for found in re.finditer("\n", folded))]
     marked, inline = _mark(text, only_delimited)
     found: list[Statement] = []
+    room = MAX_FORMULAS
     for start, end in _pieces(marked):
-        formulas = tuple(_formulas(marked, original, start, end, starts))
-        line_start = starts[bisect_right(starts, start) - 1]
-        line_end = (marked + "\n").find("\n", end)
+        formulas = tuple(islice(_formulas(marked, original, start, end, starts), room + 1))
+        if (room := room - len(formulas)) < 0:
+            raise InputError("check.too_many_formulas", limit=MAX_FORMULAS)
+        line_start = max(starts[bisect_right(starts, start) - 1], start - _NEARBY)
+        line_end = end + len(marked[end : end + _NEARBY].partition("\n")[0])
         before, after = marked[line_start:start], marked[end:line_end]
         if any(formula.relation for formula in formulas):
             aside = bool(_CONDITION.search(folded[max(line_start, start - 20) : start]))
@@ -167,30 +179,37 @@ def _mark_english(line: str) -> str:
     """Mark the English in a line that is not delimited as maths."""
 
     def words(found: re.Match[str]) -> str:
-        listed = list(re.finditer("[A-Za-z'-]+", found[0]))
-        before, after = line[: found.start()].rstrip()[-1:], line[found.end() :]
+        listed = deque(re.finditer("[A-Za-z'-]+", found[0]))
+        before = line[max(0, found.start() - _NEARBY) : found.start()].rstrip()[-1:]
+        after = line[found.end() : found.end() + _NEARBY]
 
         def is_maths(word: re.Match[str]) -> bool:
             return len(word[0].strip("'-")) < 2 or word[0] in SPELLINGS or word[0] in GREEK or word[0] == "sum"
 
         if before and before in "+-*/^={":
-            listed.pop(0)
+            listed.popleft()
         if listed and re.match(r"\(| *[-+*/^=]", after) and not _LINK.fullmatch(listed[-1][0]):
             listed.pop()
         while listed and is_maths(listed[0]):
-            listed.pop(0)
+            listed.popleft()
         while listed and is_maths(listed[-1]):
             listed.pop()
         english = [word[0] for word in listed if not is_maths(word)]
-        title = len(english) == 1 and len(english[0]) > 3 and re.fullmatch(r"[\W\d]*\w+[\W\d]*", line) and not before
+        title = (
+            len(english) == 1
+            and len(english[0]) > 3
+            and not before
+            and re.fullmatch(r"[\W\d]*", line[found.end() :][:_NEARBY])
+            and len(listed) == len(found[0].split())
+        )
         if not (title or any(map(_LINK.fullmatch, english)) or len("".join(english[1:])) > 2):
             return found[0]
         start, end = listed[0].start(), listed[-1].end()
         return found[0][:start] + _PROSE * (end - start) + found[0][end:]
 
     line = re.sub(r"^ *(?:[>•]|\d+[.)](?= )|\(\d+\)(?= +=)|[-*](?= .*(?:=|[A-Za-z]{4})))", _blank, line)
-    line = re.sub(r"^[\w ]*\w[ \d]*:(?! ?=)", lambda found: _blank(found, _PROSE), line)
-    line = re.sub(r"(?<=\S  ) *\(\d+\) *$", lambda found: _blank(found, _PROSE), line)
+    line = re.sub(r"^[\w ]{1,80}:(?! ?=)", lambda found: _blank(found, _PROSE), line)
+    line = re.sub(r"(?<=\S  ) *+\(\d+\) *$", lambda found: _blank(found, _PROSE), line)
     return _WORDS.sub(words, line)
 
 
@@ -199,9 +218,11 @@ def _pieces(marked: str) -> list[tuple[int, int]]:
     pieces: list[tuple[int, int]] = []
     for run in re.finditer(f"[^\n{_BREAK}{_PROSE}]+", marked):
         for start, end in _split_at_commas(marked, *run.span()):
-            piece = re.sub(r"(?:[\s,;:?\"“”]|(?<!\.)\.(?!\.)|\\q?quad|\\[,; ]){1,200}$", "", marked[start:end])
-            lead = re.match(r"(?:[\s,;]|[:.](?![=\d])|\\q?quad|\\[,; ])*", piece)
-            start, end = start + (lead.end() if lead else 0), start + len(piece)
+            end = start + len(marked[start:end].rstrip())
+            tail = _TRAILING.search(marked, max(start, end - _NEARBY), end)
+            end = tail.start() if tail else end
+            lead = _LEADING.match(marked, start, end)
+            start = lead.end() if lead else start
             if not re.search(r"[^\W_]|[=≈]", marked[start:end]):
                 continue
             if pieces and _continues(marked, pieces[-1], (start, end)):
@@ -224,12 +245,17 @@ def _continues(marked: str, previous: tuple[int, int], this: tuple[int, int]) ->
 def _split_at_commas(marked: str, start: int, end: int) -> Iterator[tuple[int, int]]:
     """`a = 1, b = 2` is two statements. A comma with no relation after it is left for the parser to refuse."""
     depth = 0
+    relations = [found.start() for found in _RELATION.finditer(marked, start, end) if not found["index"]]
     for found in re.compile(r"[(\[{]|[)\]}]|(?<!\\)[,;]|\. |\\q?quad|   +").finditer(marked, start, end):
         depth += (found[0] in "([{") - (found[0] in ")]}")
-        if depth <= 0 and found[0] not in "([{)]}" and _has_relation(marked[start : found.start()]):
-            after = marked[found.end() : min(end, found.end() + 200)].lstrip()
-            before = marked[start : found.start()].rstrip()
-            if _has_relation(after) and re.match(r"[\w\\∂]", after) and before[-1] not in "=+-*/":
+        if (
+            depth <= 0
+            and found[0] not in "([{)]}"
+            and bisect_left(relations, start) < bisect_left(relations, found.start()) < len(relations)
+        ):
+            after = marked[found.end() : min(end, found.end() + _NEARBY)].lstrip()
+            before = marked[max(start, found.start() - _NEARBY) : found.start()].rstrip()
+            if _has_relation(after) and re.match(r"[\w\\∂]", after) and before[-1:] not in "=+-*/":
                 yield start, found.start()
                 start = found.end()
     yield start, end

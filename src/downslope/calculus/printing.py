@@ -55,7 +55,7 @@ def as_decimal(value: Fraction) -> Decimal:
 
 def is_extreme(value: Fraction) -> bool:
     digits = as_decimal(value)
-    return digits.adjusted() < -6 or int(digits.as_tuple().exponent) > 9
+    return digits.adjusted() < -6 or (digits.adjusted() >= 9 and int(digits.as_tuple().exponent) > 3)
 
 
 def _ends_open(expr: Expr) -> bool:
@@ -125,7 +125,8 @@ class TextPrinter:
         if not is_extreme(value):
             return f"{digits:f}"
         power = Pow(number(10), number(digits.adjusted()))
-        return self.show(Mul((Num(value / Fraction(10) ** digits.adjusted()), power)))
+        mantissa = Num(value / Fraction(10) ** digits.adjusted())
+        return self.show(power if mantissa == ONE else Mul((mantissa, power)))
 
     def constant(self, name: str) -> str:
         return name
@@ -205,12 +206,16 @@ def _is_long_name(expr: Expr) -> bool:
     return isinstance(expr, Sym) and len(expr.name) > 1
 
 
+def _fenced(opening: str, inner: str, closing: str) -> str:
+    tall = re.search(r"\\(frac|sum|prod)", inner)
+    return rf"\left{opening}{inner}\right{closing}" if tall else opening + inner + closing
+
+
 class LatexPrinter(TextPrinter):
     minus, times, beside, dots, prime = "-", r" \cdot ", " ", r"\cdots", "'"
 
     def brackets(self, inner: str) -> str:
-        tall = re.search(r"\\(frac|sum|prod|left)|\^\{\(.*[-+]|[-+].*\^\{\(", inner)
-        return rf"\left({inner}\right)" if tall else f"({inner})"
+        return _fenced("(", inner, ")")
 
     def constant(self, name: str) -> str:
         return name.replace("π", r"\pi")
@@ -263,5 +268,5 @@ class LatexPrinter(TextPrinter):
         if isinstance(body, Sym | Apply) or not isinstance(var, Sym):
             return rf"\frac{{\partial {self.tight(body)}}}{{\partial {self.tight(var, Pow)}}}"
         bracketed = isinstance(body, Add) or (isinstance(body, Pow) and isinstance(body.base, Add))
-        operand = self.wrap(body, Add) if bracketed else rf"\left[{self.show(body)}\right]"
+        operand = self.wrap(body, Add) if bracketed else _fenced("[", self.show(body), "]")
         return rf"\frac{{\partial}}{{\partial {self.show(var)}}}{operand}"

@@ -96,7 +96,10 @@ class Problem:
 
     def verify(self, working: Working) -> Message | None:
         """Compare a result with a numerical derivative. None if it passes; else what is to be said of it."""
-        start, result = (self.definitions.written_out(expr) for expr in (working.start, working.result))
+        definitions = self.definitions
+        if self.regression and self.regression.linear and free_indices(working.var):
+            definitions = linear_problem(None).definitions  # a result for θⱼ must hold for any number of features
+        start, result = (definitions.written_out(expr) for expr in (working.start, working.result))
         try:
             differs = Comparer().difference(start, result)
         except Unclear as error:

@@ -17,7 +17,7 @@ Columns = Callable[[], Iterator[tuple[Sequence[Floats], Floats]]]
 """Starts a pass over the rows: for each run of them, the features' columns and the target's."""
 
 FIRST_ROWS = 4
-_SHOWN_FEATURES = 3
+_SHOWN_FEATURES = 2
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,9 @@ class Update:
 
 def first_update(cast: Regression, gradients: Sequence[Expr], read: Columns, start: Floats, rate: float) -> Update:
     totals = [total for gradient in gradients for total in _row_sums(gradient, cast)]
+    features = cast.features[:_SHOWN_FEATURES]
     shown = [total for gradient in gradients[: _SHOWN_FEATURES + 1] for total in _row_sums(gradient, cast)]
-    data = map(cast.in_row, (*cast.features[:_SHOWN_FEATURES], cast.target))
+    data = map(cast.in_row, (*features, cast.target))
     columns = tuple(dict.fromkeys((*data, cast.prediction, cast.residual, *(total.body for total in shown))))
     with np.errstate(all="ignore"):
         known, sample = _add_up(cast, [*totals, *_row_sums(cast.cost, cast)], read, start, columns)

@@ -10,14 +10,16 @@ from downslope.calculus.problem import Regression
 from downslope.calculus.tree import Add, Deriv, Expr, Mul, Neg, Sum, Sym, number, substitute, unused_name
 from downslope.calculus.update import Update
 from downslope.messages import Message
-from downslope.show.maths.blocks import Block, Code, Display, Formula, Heading, Paragraph, Table, say
+from downslope.show.maths.blocks import Block, Code, Display, Formula, Heading, Paragraph, Remark, Table, say
 
 _SHOWN_PARAMETERS = 6
 _WIDEST_HEADER = 16
 _GAP = Formula("⋮", r"\vdots")
 
 
-def by_hand(cast: Regression, cost: str, update: Update, columns: Sequence[str], target: str) -> Iterator[Block]:
+def by_hand(
+    cast: Regression, cost: str, update: Update, columns: Sequence[str], target: str, notes: Sequence[Message]
+) -> Iterator[Block]:
     """`cost` is the letter J. `columns` and `target` are the table's own names for the features and for y."""
     count = len(cast.parameters)
     shown = list(range(count)) if count <= _SHOWN_PARAMETERS else [0, 1, 2, 3, None, count - 1]
@@ -26,6 +28,7 @@ def by_hand(cast: Regression, cost: str, update: Update, columns: Sequence[str],
     if len(legend) > _SHOWN_PARAMETERS:
         legend[3:-2] = [("…",)]
     yield Heading(say("derive.by_hand"))
+    yield from (Remark(str(note)) for note in notes)
     yield Paragraph(say("derive.your_rows", count=update.rows, legend=legend, rate=_rounded(update.rate)))
     yield _lines(
         shown, [(name, "=", _rounded(value)) for name, value in zip(cast.parameters, update.start, strict=True)]
@@ -93,6 +96,9 @@ def _table(cast: Regression, update: Update) -> Iterator[Block]:
         rows.append((str(row), *(f"{value + 0.0:.6g}" for value in values)))
     totals = {total.body: value for total, value in update.sums.items() if isinstance(total, Sum)}
     sums = (f"{totals[column] + 0.0:.6g}" if column in totals else "" for column in update.columns)
-    yield Table(tuple(header), (*rows, (str(Message("derive.total")), *sums)))
+    rows.append((str(Message("derive.total")), *sums))
+    if not totals.keys() <= set(update.columns):
+        header, rows = [*header, Formula("…", r"\cdots")], [(*row, "…") for row in rows]
+    yield Table(tuple(header), tuple(rows))
     if letters:
         yield Display(tuple(letters), rounded=True)

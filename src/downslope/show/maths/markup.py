@@ -61,11 +61,16 @@ def _latex_block(block: Block) -> Iterator[str]:
         case Paragraph(prose):
             yield _latex(prose)
         case Remark(text):
-            yield f"% {plain(text)}"
+            # LaTeX's usual fonts lack Unicode maths, so a remark that has some stays in the source.
+            yield (
+                latex_escaped(text)
+                if re.fullmatch("[ -~“”、。\u3400-\u9fff\uff01-\uff5e]*", text)
+                else f"% {plain(text)}"
+            )
         case Aside():
             yield _environment("quote", [_latex_aside(block)])
         case Display(formulas, rounded=True):
-            lines = [rf"$\displaystyle {formula.latex}$ \\[1.5ex]" for formula in formulas]
+            lines = [rf"$\displaystyle {formula.latex}$ \\[2.2ex]" for formula in formulas]
             yield _environment("center", [_environment("tabular", lines, "{l}")])
         case Display(formulas):
             yield _environment("gather*", [" \\\\\n".join(formula.latex for formula in formulas)])
@@ -76,8 +81,8 @@ def _latex_block(block: Block) -> Iterator[str]:
         case Chain(start, links):
             lines = [f"& {start.latex}"]
             for count, link in enumerate(links, 1):
-                law = f" ${link.law.latex}$." if link.law else ""
-                told = rf"\textbf{{{count}. {latex_escaped(link.name)}.}}{law} {_latex(link.why)}"
+                law = rf"\quad ${link.law.latex}$" if link.law else ""
+                told = rf"\textbf{{{count}. {latex_escaped(link.name)}}}{law}\newline {_latex(link.why)}"
                 lines += [rf"\intertext{{{told}}}", f"&= {link.line.latex}"]
                 if link.aside and count < len(links):
                     lines.append(rf"\intertext{{\small {_latex_aside(link.aside)}}}")

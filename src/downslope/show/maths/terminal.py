@@ -8,7 +8,20 @@ from rich.cells import cell_len
 
 from downslope.messages import Message, plain
 from downslope.show.layout import Grid
-from downslope.show.maths.blocks import Aside, Block, Chain, Display, Heading, Lesson, Paragraph, Prose, Remark, Table
+from downslope.show.maths.blocks import (
+    Aside,
+    Block,
+    Chain,
+    Code,
+    Display,
+    Formula,
+    Heading,
+    Lesson,
+    Paragraph,
+    Prose,
+    Remark,
+    Table,
+)
 
 WIDTH = 88
 _GLUE = "\u00a0"
@@ -24,8 +37,14 @@ def lesson_text(lesson: Lesson, width: int = WIDTH) -> str:
 
 def words(prose: Prose, space: str = " ") -> str:
     """`space` goes in place of the spaces within a short formula."""
-    texts = ((part, False) if isinstance(part, str) else (part.text, True) for part in prose)
-    return "".join(plain(text.replace(" ", space) if whole and len(text) < 44 else text) for text, whole in texts)
+
+    def word(part: str | Formula | Code) -> str:
+        if isinstance(part, str):
+            return part
+        text = f"`{part.text}`" if isinstance(part, Code) else part.text
+        return text.replace(" ", space) if len(text) < WIDTH // 2 else text
+
+    return plain("".join(map(word, prose)))
 
 
 def wrap(text: str, width: int, indent: str = "", first: str | None = None) -> str:

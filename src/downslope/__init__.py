@@ -10,8 +10,21 @@ if TYPE_CHECKING:
     from downslope.api.derive import Derivation, derive
     from downslope.api.fit import Fit, load
     from downslope.api.fitting import fit
+    from downslope.api.minimize import Minimization, minimize
 
-__all__ = ["Check", "ConvergenceWarning", "Derivation", "Fit", "InputError", "check", "derive", "fit", "load"]
+__all__ = [
+    "Check",
+    "ConvergenceWarning",
+    "Derivation",
+    "Fit",
+    "InputError",
+    "Minimization",
+    "check",
+    "derive",
+    "fit",
+    "load",
+    "minimize",
+]
 
 # Each name loads its module on first use, so that a program pays only for the parts that it calls.
 _HOMES = {
@@ -22,6 +35,8 @@ _HOMES = {
     "Derivation": "derive",
     "check": "check",
     "Check": "check",
+    "minimize": "minimize",
+    "Minimization": "minimize",
 }
 
 

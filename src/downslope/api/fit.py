@@ -85,7 +85,8 @@ class Fit:
         inference = self.record.inference
         if inference is None:
             return None
-        root = self.record.model.raw_covariance_root(inference.covariance_root)[1:]
+        root = self.record.model.raw_covariance_root(inference.covariance_root)
+        root = (self.record.design.unshifted(root) if self.record.design else root)[1:]
         root[np.isnan(inference.errors[1:])] = np.nan
         return root @ root.T
 
@@ -129,8 +130,9 @@ class Fit:
     def trace(self, lang: str | None = None) -> Page:
         """The table of step, θ, cost and gradient."""
         places = range(0 if self.record.has_intercept else 1, len(self.names) + 1)
+        labels = [f"θ{place}".translate(_SUBSCRIPTS) for place in places]
         with speaking(lang or self.lang):
-            return Page.of([summary.trace(self.history, [f"θ{place}".translate(_SUBSCRIPTS) for place in places])])
+            return Page.of([summary.trace(self.history, self.names if self.record.hypothesis else labels)])
 
     def predict(self, X: Any, interval: float | None = None, **reading: Any) -> Floats:
         """One prediction for each row of an array, a frame or a file. A table's columns are matched by name.
@@ -141,7 +143,7 @@ class Fit:
         with speaking(self.lang), new_rows(self.record, X, **reading) as rows:
             predictor = Predictor(self.record, interval)
             table = np.concatenate([np.column_stack(list(predictor(batch).values())) for batch in rows])
-            _warn_of_unseen_levels(rows.notes())
+            _warn_of_unpredicted_rows([*rows.notes(), *predictor.notes()])
         return table[:, 0] if interval is None else table
 
     def residuals(self, X: Any, y: Any = None, **reading: Any) -> Floats:
@@ -149,7 +151,7 @@ class Fit:
         with speaking(self.lang):
             comparison = Comparison(self.record, X, y, reading)
             residuals = comparison.residuals()
-            _warn_of_unseen_levels(comparison.notes)
+            _warn_of_unpredicted_rows(comparison.notes)
         return residuals
 
     def score(self, X: Any, y: Any = None, **reading: Any) -> dict[str, Any]:
@@ -157,7 +159,7 @@ class Fit:
         with speaking(self.lang):
             comparison = Comparison(self.record, X, y, reading)
             score = comparison.score()
-            _warn_of_unseen_levels(comparison.notes)
+            _warn_of_unpredicted_rows(comparison.notes)
         return score
 
     def save(self, path: StrPath) -> None:
@@ -172,9 +174,9 @@ class Fit:
         return self.summary().html
 
 
-def _warn_of_unseen_levels(notes: list[Message]) -> None:
+def _warn_of_unpredicted_rows(notes: list[Message]) -> None:
     for note in notes:
-        if note.key == "tables.unseen":
+        if note.key in ("tables.unseen", "formula.unpredicted"):
             warnings.warn(str(note), stacklevel=3)
 
 

@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -28,6 +28,9 @@ from downslope.show.summary import verdict
 from downslope.tables import Progress, Schema, is_table, open_table
 from downslope.tables.options import paths_of
 
+if TYPE_CHECKING:
+    from downslope.api.written import Written
+
 MOST_MODEL_TERMS = 12_000
 
 _EXACT_UP_TO = 10_000_000  # rows × terms²: double-double then takes milliseconds, so it is always used
@@ -48,6 +51,8 @@ def fit(
     na: Any = (),
     degree: int = 1,
     intercept: bool = True,
+    formula: str | None = None,
+    hypothesis: str | None = None,
     method: str | None = None,
     rate: float | None = None,
     steps: int | None = None,
@@ -65,7 +70,7 @@ def fit(
     progress: Progress | None = None,
     **reading: Any,
 ) -> Fit:
-    """Fit a linear regression by gradient descent.
+    """Fit a regression by gradient descent: linear in the columns or in a `formula`'s terms, or any `hypothesis`.
 
     `X` is an array, with its target `y`; or a path, a list of paths or a data frame, with the name of its `target`.
     Keywords mirror the flags of `downslope fit`, and `reading` holds those that say how a file is read, such as
@@ -85,14 +90,34 @@ def fit(
             options.choice("std_errors", std_errors, ("classical", "robust", "none"))
         options.check_reading(reading, list(fit.__kwdefaults__ or ()))
         columns = {"target": target, "features": features, "exclude": exclude, "categorical": categorical, "na": na}
-        rows, schema, origin = stack.enter_context(_opened(X, y, weights, columns, reading, progress))
-        terms = _terms(schema, degree, bool(intercept))
-        if terms.size > 100:
-            import scipy.linalg  # noqa: F401  (it brings a BLAS of its own, which the budget must find)
-        if rows.compiled or threads is not None:
-            rows.threads = stack.enter_context(thread_budget(threads))
+        std_errors, written = None if std_errors == "none" else std_errors, None
+        if formula is not None or hypothesis is not None:
+            from downslope.api.written import written_model  # it brings the parser, which other fits do not wait for
+
+            has_target = target is not None or y is not None
+            written = written_model(formula, hypothesis, has_target, features, degree, intercept, settings)
+        rows, schema, origin = stack.enter_context(_opened(X, y, weights, columns, reading, progress, written))
         stack.enter_context(np.errstate(all="ignore"))  # overflow is looked for where it matters, and reported
-        result = _fit_linear(rows, terms, settings, start, None if std_errors == "none" else std_errors, origin)
+
+        def threaded(rows: Rows) -> Rows:
+            if rows.compiled or threads is not None:
+                rows.threads = stack.enter_context(thread_budget(threads))
+            return rows
+
+        def linear(rows: Rows, schema: Schema, origin: Callable[[], Origin], intercept: bool) -> Fit:
+            terms = _terms(schema, degree, intercept)
+            if terms.size > 100:
+                import scipy.linalg  # noqa: F401  (it brings a BLAS of its own, which the budget must find)
+            return _fit_linear(threaded(rows), terms, settings, start, std_errors, origin)
+
+        if written is None:
+            result = linear(rows, schema, origin, bool(intercept))
+        elif written.option == "hypothesis":
+            result = written.fit(threaded(rows), schema, origin, settings, start, std_errors)
+        else:
+            # Powers are centred only where nothing but the minimum depends on the coordinates.
+            shift = settings.method == "auto" and start is None and not standardize
+            result = written.fit(rows, schema, origin, bool(intercept), shift, linear)
         result.sources = [
             path if path == "-" else os.path.abspath(os.path.expanduser(path)) for path in paths_of(X) or ()
         ]
@@ -107,7 +132,13 @@ def fit(
 
 @contextmanager
 def _opened(
-    X: Any, y: Any, weights: Any, columns: dict[str, Any], reading: dict[str, Any], progress: Progress | None
+    X: Any,
+    y: Any,
+    weights: Any,
+    columns: dict[str, Any],
+    reading: dict[str, Any],
+    progress: Progress | None,
+    written: "Written | None" = None,
 ) -> Iterator[tuple[Rows, Schema, Callable[[], Origin]]]:
     """The rows, their schema, and what there is to say of them once they have been read."""
     if not is_table(X):
@@ -118,6 +149,7 @@ def _opened(
         block, schema = arrays.block_of(numbers, y, weights), arrays.schema_of(numbers.shape[1])
         if not len(block) or (block.weights is not None and not block.weights.any()):
             raise InputError("fit.no_rows")
+        schema = written.for_arrays(RowsInMemory([block]), schema) if written else schema
         yield RowsInMemory([block]), schema, lambda: Origin(schema, 0, {}, (), lambda row: Message("fit.row", row=row))
         return
 
@@ -125,7 +157,9 @@ def _opened(
     if y is not None and target is not None:
         raise InputError("fit.target_twice")
     target = target if y is None else y
-    with open_table(X, target=target, weights=weights, progress=progress, **columns, **reading) as table:
+    with open_table(
+        X, target=target, weights=weights, progress=progress, picker=written, **columns, **reading
+    ) as table:
         width = len(table.schema.features) + 1
         rows = RowsInMemory(list(table.blocks())) if table.in_memory else StreamedRows(table.blocks, sample_size(width))
 

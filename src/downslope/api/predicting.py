@@ -1,21 +1,25 @@
 """Applying a fitted model to new rows: predictions, intervals, residuals and scores."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, Protocol
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from downslope.api import arrays, options
 from downslope.messages import InputError, Message, first_few
-from downslope.results.model import slabs
 from downslope.results.record import Record
 from downslope.results.score import Score
 from downslope.rows.doubled import Floats
 from downslope.rows.passes import check_finite
-from downslope.tables import Block, is_table, open_new_rows
+from downslope.rows.sums import slabs
+from downslope.tables import Block, Schema, is_table, open_new_rows
+
+if TYPE_CHECKING:
+    from downslope.rows.design import Design
 
 
 class Batch(Protocol):
@@ -29,34 +33,69 @@ class Batch(Protocol):
 
 
 @dataclass(frozen=True)
+class _ArrayBatch:
+    block: Block
+    usable: NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
 class _ArrayRows:
     """An array, offered as the batches of a table are."""
 
     block: Block
     rows_dropped: int = 0
 
-    @property
-    def usable(self) -> NDArray[np.bool_]:
-        return np.ones(len(self.block), dtype=bool)
-
-    def __iter__(self) -> Iterator["_ArrayRows"]:
-        return map(_ArrayRows, slabs(self.block, max(1, self.block.numbers.shape[1] // 8)))
+    def __iter__(self) -> Iterator[_ArrayBatch]:
+        for slab in slabs(self.block, max(1, self.block.numbers.shape[1] // 8)):
+            yield _ArrayBatch(slab, np.ones(len(slab), dtype=bool))
 
     def notes(self) -> list[Message]:
         return []
+
+
+class _Designed:
+    """Batches as a formula's terms. A row outside a term's domain is not usable."""
+
+    def __init__(self, design: "Design", rows: Any, with_target: bool) -> None:
+        self._design, self._rows, self._with_target = design, rows, with_target
+        self._outside = Counter[str]()
+
+    @property
+    def rows_dropped(self) -> int:
+        return int(self._rows.rows_dropped) + self._outside.total()
+
+    def __iter__(self) -> Iterator[Batch]:
+        for batch in self._rows:
+            block, usable = self._design(batch.block), batch.usable.copy()
+            inside = np.isfinite(block.numbers).all(axis=1) & (np.isfinite(block.target) | (not self._with_target))
+            if not inside.all():
+                self._outside.update(self._design.faults(batch.block.take(np.flatnonzero(~inside))))
+                block, usable[batch.usable] = block.take(np.flatnonzero(inside)), inside
+            yield replace(batch, block=block, usable=usable)
+
+    def notes(self) -> list[Message]:
+        outside = (Message("formula.unpredicted", term=term, count=count) for term, count in self._outside.items())
+        scale = [Message("formula.scale", target=self._design.schema.target.name)] * self._design.transforms_target
+        return [*self._rows.notes(), *outside, *scale]
 
 
 @contextmanager
 def new_rows(record: Record, X: Any, y: Any = None, with_target: bool = False, **reading: Any) -> Iterator[Any]:
     """Batches of X encoded for the model, with `notes()` and `rows_dropped`. A table's columns are matched by name."""
     options.check_reading(reading, ("unseen", "na", "progress"))
+    with _read(record.source, X, y, with_target, reading) as rows:
+        yield _Designed(record.design, rows, with_target) if record.design else rows
+
+
+@contextmanager
+def _read(schema: Schema, X: Any, y: Any, with_target: bool, reading: dict[str, Any]) -> Iterator[Any]:
     if is_table(X):
-        with open_new_rows(X, record.schema, with_target=with_target, **reading) as rows:
+        with open_new_rows(X, schema, with_target=with_target, **reading) as rows:
             yield rows
         return
     options.refuse_for_arrays(reading)
-    names = [column.name for column in record.schema.features]
-    for column in record.schema.features:
+    names = [column.name for column in schema.features]
+    for column in schema.features:
         if column.kind == "category":
             raise InputError("fit.needs_table", name=column.name)
     if with_target and y is None:
@@ -87,6 +126,7 @@ class Predictor:
             if record.inference is None:
                 raise InputError("fit.no_inference")
         self._record, self._interval = record, interval
+        self.rows_without_value = 0
         self._rows_outside, self._columns_outside = 0, np.zeros(record.ranges.shape[1], dtype=bool)
 
     def __call__(self, batch: Batch) -> dict[str, Floats]:
@@ -102,12 +142,16 @@ class Predictor:
                 )
                 reach = inference.multiplier(self._interval) * errors
                 columns |= {"lower": columns["prediction"] - reach, "upper": columns["prediction"] + reach}
+        self.rows_without_value += int(np.isnan(columns["prediction"]).sum()) if record.hypothesis else 0
         return {name: _for_every_row(batch, values) for name, values in columns.items()}
 
     def notes(self) -> list[Message]:
         numeric = [column.name for column in self._record.schema.features if column.kind != "category"]
         names = [name for name, outside in zip(numeric, self._columns_outside, strict=True) if outside]
-        return [Message("remarks.outside_range", count=self._rows_outside, names=first_few(names))] if names else []
+        notes = [Message("remarks.outside_range", count=self._rows_outside, names=first_few(names))] if names else []
+        if self.rows_without_value and (hypothesis := self._record.hypothesis):
+            notes.append(Message("formula.unpredicted", term=hypothesis.text, count=self.rows_without_value))
+        return notes
 
 
 class Comparison:
@@ -122,6 +166,8 @@ class Comparison:
         """Target, prediction and weights for every row, with NaN where a row is not usable."""
         record, y = self._record, self._y
         given_apart = y is not None and is_table(self._X)
+        if given_apart and record.design and record.design.transforms_target:
+            raise InputError("formula.target_apart", name=record.source.target.name, target=record.target)
         with new_rows(record, self._X, y, not given_apart, **self._reading) as rows:
             predictor = Predictor(record, None)
             if given_apart:
@@ -130,7 +176,8 @@ class Comparison:
             for batch in () if given_apart else rows:
                 weights = None if batch.block.weights is None else _for_every_row(batch, batch.block.weights)
                 yield _for_every_row(batch, batch.block.target), predictor(batch)["prediction"], weights
-            self.notes, self.rows_dropped = [*rows.notes(), *predictor.notes()], rows.rows_dropped
+            self.notes = [*rows.notes(), *predictor.notes()]
+            self.rows_dropped = rows.rows_dropped + predictor.rows_without_value
 
     def residuals(self) -> Floats:
         return np.concatenate([target - prediction for target, prediction, _ in self])

@@ -5,11 +5,14 @@ import typer
 from downslope.cli.check import check
 from downslope.cli.derive import derive
 from downslope.cli.fit import fit
+from downslope.cli.minimize import minimize
 from downslope.cli.predict import predict, score
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (fit, predict, score, derive, check):
     app.command()(command)
+# An expression may start with a minus sign.
+app.command(context_settings={"ignore_unknown_options": True})(minimize)
 
 
 @app.callback()

@@ -36,6 +36,8 @@ def fit(
     weights: Annotated[str | None, _column("The column of precision weights.", "COL")] = None,
     degree: Annotated[int, _model(help="Add each numeric column's powers up to this.", metavar="D")] = 1,
     no_intercept: Annotated[bool, _model("--no-intercept", help="Fit no constant term.")] = False,
+    formula: Annotated[str | None, _model(help="Terms as in R: 'log(y) ~ a*b + C(season)'.", metavar="TEXT")] = None,
+    hypothesis: Annotated[str | None, _model(help="Any curve: 'a*(1 - exp(-b*x))'.", metavar="TEXT")] = None,
     method: flags.Method = None,
     rate: flags.Rate = None,
     steps: flags.Steps = None,
@@ -64,6 +66,8 @@ def fit(
     \b
     downslope fit houses.csv --target price
     downslope fit houses.csv --target price --features area --rate 0.1 --standardize --trace
+    downslope fit houses.csv --formula 'log(price) ~ log(area) + rooms*district'
+    downslope fit growth.csv --target size --hypothesis 'a*(1 - exp(-b*days))'
     """
     if threads is not None and threads > 0:
         os.environ["POLARS_MAX_THREADS"] = str(threads)  # read once, when Polars is imported
@@ -86,6 +90,8 @@ def fit(
                 weights=weights,
                 degree=degree,
                 intercept=not no_intercept,
+                formula=formula,
+                hypothesis=hypothesis,
                 method=method,
                 rate=rate,
                 steps=steps,

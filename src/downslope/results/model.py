@@ -8,9 +8,8 @@ import numpy as np
 from downslope.results.fields import Fields, strict
 from downslope.rows.basis import MOST_DEGREE, Basis, Terms
 from downslope.rows.doubled import Doubled, Floats
+from downslope.rows.sums import slabs
 from downslope.tables.schema import Block, Schema
-
-_SLAB_VALUES = 2**17
 
 
 class Model(Protocol):
@@ -36,12 +35,6 @@ class Model(Protocol):
 
     @classmethod
     def from_json(cls, fields: Fields, schema: Schema) -> Self: ...
-
-
-def slabs(block: Block, width: int) -> list[Block]:
-    """Pieces small enough that `width` numbers for each row stay in the cache."""
-    rows = max(64, _SLAB_VALUES // width)
-    return [block.take(slice(start, start + rows)) for start in range(0, len(block) or 1, rows)]
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,6 @@ from downslope.tables.replace import StrPath, replacing
 
 FORMAT, VERSION = "downslope-model", 1
 
-_MODELS: dict[str, type[Model]] = {"linear": LinearModel}
 _MOST_BYTES = 2**28
 
 
@@ -49,6 +48,14 @@ def _inference(fields: Fields, size: int) -> Inference:
     )
 
 
+def _model(fields: Fields, schema: Schema) -> Model:
+    if fields.choice("kind", ("linear", "hypothesis")) == "linear":
+        return LinearModel.from_json(fields, schema)
+    from downslope.results.curve_model import CurveModel
+
+    return CurveModel.from_json(fields, schema)
+
+
 def _document(record: Record) -> dict[str, Any]:
     standardised = record.standardised_theta
     return {
@@ -56,7 +63,8 @@ def _document(record: Record) -> dict[str, Any]:
         "version": VERSION,
         "intercept": strict(record.theta[0]),
         "coefficients": dict(zip(record.names, strict(record.theta[1:]), strict=True)),
-        "schema": record.schema.to_json(),
+        "schema": record.source.to_json(),
+        **({"formula": record.design.to_json()} if record.design else {}),
         "ranges": strict(record.ranges),
         "model": {"kind": record.model.kind, **record.model.to_json()},
         "fit": {
@@ -82,7 +90,13 @@ def _document(record: Record) -> dict[str, Any]:
 
 def _record(file: Fields) -> Record:
     schema, details, fit = Schema.from_json(file.get("schema", dict)), file.part("model"), file.part("fit")
-    model = _MODELS[details.choice("kind", _MODELS)].from_json(details, schema)
+    design = None
+    if "formula" in file.document:
+        from downslope.results.formula import read_design
+
+        design = read_design(file.part("formula"), schema)
+        schema = design.schema
+    model = _model(details, schema)
     coefficients, size = file.part("coefficients"), len(model.names) + 1
     status, limit = fit.choice("status", ("converged", "stopped")), fit.choice("limit", (None, *Limit))
     if (status == "stopped") != (limit is not None):
@@ -91,6 +105,7 @@ def _record(file: Fields) -> Record:
     standardised = fit.get("standardised_theta", list, None)
     return Record(
         schema=schema,
+        design=design,
         model=model,
         ranges=file.array("ranges", (2, sum(column.kind != "category" for column in schema.features))),
         theta=np.array([file.number("intercept"), *map(coefficients.number, model.names)]),

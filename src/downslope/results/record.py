@@ -1,7 +1,7 @@
 """What is known about a finished fit."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,6 +10,10 @@ from downslope.messages import Message
 from downslope.results.model import Model
 from downslope.rows.doubled import Floats
 from downslope.tables.schema import Schema
+
+if TYPE_CHECKING:
+    from downslope.costs.hypothesis import Hypothesis
+    from downslope.rows.design import Design
 
 Words = Message | str
 """A saved fit keeps its remarks as text."""
@@ -81,6 +85,17 @@ class Record:
     max_stable_rate: float | None = None
     notes: tuple[Words, ...] = ()
     """How the input was read."""
+    design: "Design | None" = None
+    """For a formula: how the table's own columns become those of `schema`."""
+
+    @property
+    def source(self) -> Schema:
+        """The columns to read from a table."""
+        return self.design.source if self.design else self.schema
+
+    @property
+    def hypothesis(self) -> "Hypothesis | None":
+        return getattr(self.model, "hypothesis", None)
 
     @property
     def target(self) -> str:

@@ -53,6 +53,10 @@ def fit_document(record: Record) -> dict[str, Any]:
             "f_statistic": strict(inference.f_statistic),
             "f_p_value": strict(inference.f_p_value),
         }
+    if record.design:
+        document["formula"] = record.design.formula.text
+    if record.hypothesis:
+        document |= {"hypothesis": record.hypothesis.text, "data": record.hypothesis.data}
     if record.standardised_theta is not None:
         document["standardised_theta"] = list(map(strict, record.standardised_theta))
     if record.status == "diverged":

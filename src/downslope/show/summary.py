@@ -18,6 +18,9 @@ _TRACE_PARAMETERS, _TRACE_ROWS = 6, 40
 
 
 def equation(record: Record) -> list[str]:
+    if hypothesis := record.hypothesis:
+        roles = Message("hypothesis.roles", data=hypothesis.data, parameters=hypothesis.names)
+        return [plain(f"{record.target} = {hypothesis.text}"), str(roles)]
     digits = record.equation_digits
     terms = [
         f"{'-' if value < 0 else '+'} {number(abs(value), digits)}·{plain(name)}"
@@ -114,7 +117,10 @@ def verdict(record: Record) -> list[str]:
     steps, bound = Message("verdict.steps", count=record.steps, method=record.method), record.error_bound
     if record.status is Status.CONVERGED:
         digits = int(np.clip(-math.log10(bound or 1e-15), 0, 15))
-        lines = [Message("verdict.converged", steps=steps), Message("verdict.digits", count=digits)]
+        lines = [Message("verdict.converged", steps=steps)]
+        lines += [Message("verdict.digits", count=digits)] if bound is not None else []
+    elif record.status is Status.STALLED and record.hypothesis:
+        lines = [Message("hypothesis.stalled", steps=steps)]
     elif record.status is Status.STOPPED:
         lines = [Message(f"verdict.stopped_{record.limit}", steps=steps)]
     else:
@@ -136,7 +142,7 @@ def remarks(record: Record) -> list[str]:
 
 
 def summary(record: Record) -> list[Part]:
-    if record.status is Status.DIVERGED:
+    if record.status is Status.DIVERGED or (record.hypothesis and record.status is Status.STALLED):
         return [verdict(record), [str(Message("summary.last_values"))], coefficient_table(record), statistics(record)]
     return [equation(record), coefficient_table(record), statistics(record), verdict(record)]
 

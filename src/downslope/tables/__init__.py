@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 from downslope.tables.encoding import text_encoding
-from downslope.tables.options import Progress, ReadOptions, paths_of
+from downslope.tables.options import Picker, Progress, ReadOptions, paths_of
 from downslope.tables.replace import StrPath, replacing
 from downslope.tables.schema import Block, Column, Schema
 
@@ -49,6 +49,7 @@ def open_table(
     weights: Any = None,
     na: Names = (),
     progress: Progress | None = None,
+    picker: Picker | None = None,
     **reading: Any,
 ) -> "Table":
     """Choose and encode the columns of `source`. `reading` holds fields of `ReadOptions`.
@@ -58,7 +59,8 @@ def open_table(
     from downslope.tables.table import Table
 
     lists = {"features": _texts(features), "exclude": _texts(exclude), "categorical": _texts(categorical)}
-    return Table(source, {"target": target, "weights": weights}, lists, _marks(na), ReadOptions(**reading), progress)
+    roles = {"target": target, "weights": weights}
+    return Table(source, roles, lists, _marks(na), ReadOptions(**reading), progress, picker)
 
 
 def open_new_rows(

@@ -29,10 +29,11 @@ class Request:
 
     @classmethod
     def resolve(cls, source: Source, asked: Mapping[str, Sequence[str]]) -> Self:
-        """`asked` holds the names given for each of target, weights, features, exclude and categorical."""
-        found = {option: _find_all(source, names, option) for option, names in asked.items()}
+        """`asked` holds the names given for each of target, weights, features, exclude, categorical and needed."""
+        found = {option: find_all(source, names, option) for option, names in asked.items()}
         features, exclude, categorical = found["features"], found["exclude"], found["categorical"]
-        spoken_for = {*features, *exclude, *categorical, *found["weights"]}
+        needed = found.get("needed", [])
+        spoken_for = {*features, *needed, *exclude, *categorical, *found["weights"]}
         free = [name for name in source.names if name not in spoken_for]
         target = next(iter(found["target"] or [n for n in free[::-1] if n not in source.unnamed]), None)
         if target is None:
@@ -41,11 +42,12 @@ class Request:
             if target in found[option]:
                 raise InputError("tables.target_twice", name=target, option=option)
         candidates = features or [name for name in source.names if name not in (target, *found["weights"])]
-        kept = [name for name in candidates if name not in exclude]
-        return cls(target, next(iter(found["weights"]), None), kept, frozenset([*features, *categorical]), categorical)
+        kept = [name for name in dict.fromkeys([*candidates, *needed]) if name not in exclude]
+        named = frozenset([*features, *needed, *categorical])
+        return cls(target, next(iter(found["weights"]), None), kept, named, categorical)
 
 
-def _find_all(source: Source, pieces: Sequence[str], option: str) -> list[str]:
+def find_all(source: Source, pieces: Sequence[str], option: str) -> list[str]:
     """The columns that `pieces` name. A list that was split at commas may have split a name too."""
     longest = 1 + max(name.count(",") for name in source.names)
     names, start = [], 0

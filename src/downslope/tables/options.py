@@ -2,14 +2,25 @@
 
 import codecs
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from downslope.messages import InputError
 
 Progress = Callable[[int, float | None], None]
 """Called during a pass over a streamed file, with the rows read so far and the fraction of the pass done."""
+
+
+class Picker(Protocol):
+    """Chooses a table's columns once their names are known, as a formula does."""
+
+    @property
+    def words(self) -> list[str]:
+        """Likely names, which help to find the header."""
+
+    def pick(self, names: Sequence[str], asked: Mapping[str, Sequence[str]]) -> Mapping[str, Sequence[str]]:
+        """Lists of names to use in place of those `asked`. Those under `needed` are never left out by a guess."""
 
 
 @dataclass(frozen=True)

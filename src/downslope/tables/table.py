@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from downslope.messages import InputError, Message
-from downslope.tables.choice import Request, choose, is_settled
+from downslope.tables.choice import Request, choose, find_all, is_settled
 from downslope.tables.encoder import UNSEEN, Encoder, Tally
 from downslope.tables.notes import cautions, missing_codes, reading_notes, sum_row, total_labels
-from downslope.tables.options import Progress, ReadOptions, paths_of
+from downslope.tables.options import Picker, Progress, ReadOptions, paths_of
 from downslope.tables.schema import MAX_LEVELS, Block, Column, Schema
 from downslope.tables.source import Chunk, Reader, Source, unused
 from downslope.tables.survey import Conventions, Profile, survey
@@ -27,10 +27,12 @@ class Table(Reader):
         na: tuple[str, ...],
         options: ReadOptions,
         progress: Progress | None,
+        picker: Picker | None = None,
     ) -> None:
         """`roles` holds the target and the weights; `lists` holds features, exclude and categorical."""
         names, arrays = _named_roles(source, roles)
         expected = [name for given in (*names.values(), *lists.values()) for name in given]
+        expected += picker.words if picker else []
         self._source = Source(
             source, options, progress, expected=expected, na=na, extras=arrays, name_columns=numbered_names
         )
@@ -40,8 +42,12 @@ class Table(Reader):
         self._chunks: list[Chunk] | None = None
         self._blocks: list[Block] | None = None
         try:
-            request = Request.resolve(self._source, {**names, **lists})
-            self._notes = [] if names["target"] else [Message("tables.default_target", name=request.target)]
+            asked: dict[str, Sequence[str]] = {**names, **lists}
+            if picker:
+                found = {option: find_all(self._source, given, option) for option, given in asked.items()}
+                asked |= picker.pick(self._source.names, found)
+            request = Request.resolve(self._source, asked)
+            self._notes = [] if asked["target"] else [Message("tables.default_target", name=request.target)]
             self._plan(request, weights_are_named=request.weights not in arrays)
             if self.in_memory:
                 self._blocks, self._chunks = list(self.blocks()), None

@@ -1,0 +1,208 @@
+"""Models that the user writes, `formula=` and `hypothesis=`: the columns that they read, and the way to their fit."""
+
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+
+from downslope.api import options
+from downslope.api.fit import Fit
+from downslope.calculus.model_terms import read_terms, with_quoted_names, words_in
+from downslope.costs.hypothesis import Hypothesis, HypothesisCost
+from downslope.descent.curve import Curve
+from downslope.descent.settings import Settings
+from downslope.messages import InputError, Message, current_language
+from downslope.results.assemble import Origin
+from downslope.results.curve_record import curve_record
+from downslope.results.diagnostics import sample_size
+from downslope.results.formula import as_written
+from downslope.rows.design import Design
+from downslope.rows.doubled import Floats
+from downslope.rows.passes import check_finite
+from downslope.rows.sources import Rows, RowsInMemory, StreamedRows
+from downslope.tables import Block, Column, Schema
+
+LinearFit = Callable[[Rows, Schema, Callable[[], Origin], bool], Fit]
+"""Fits rows with a schema and an origin, with or without an intercept."""
+
+_KEPT_VALUES = 2**25  # a larger design is made again for each pass
+_PREVIEW_ROWS = 2000
+
+
+class Written:
+    option: str
+
+    def __init__(self, text: Any, has_target: bool) -> None:
+        if not isinstance(text, str):
+            raise InputError("derive.not_text", option=self.option, kind=type(text).__name__)
+        self.text, self.has_target = text, has_target
+
+    def refuse(self, **given: bool) -> None:
+        """Options that were given, and that mean nothing beside this one."""
+        for other in filter(given.__getitem__, given):
+            raise InputError(f"{self.option}.without_{other}")
+
+    @property
+    def words(self) -> list[str]:
+        return words_in(self.text)
+
+    def pick(self, names: Sequence[str], asked: Mapping[str, Sequence[str]]) -> Mapping[str, Sequence[str]]:
+        """What to ask of a table that has these columns, in place of what the options `asked`."""
+        raise NotImplementedError
+
+    def _target(self, names: Sequence[str], asked: Mapping[str, Sequence[str]]) -> Sequence[str]:
+        if names and self.has_target and [*asked["target"]] != [names[0]]:
+            raise InputError("formula.target_twice", option=self.option)
+        return names[:1] or asked["target"]
+
+    def for_arrays(self, rows: Rows, schema: Schema) -> Schema:
+        """An array's columns are x1, x2, … and y. A single one is also x."""
+        if len(schema.features) == 1 and "x1" not in self.words:
+            schema = replace(schema, features=(Column("x"),))
+        names = [column.name for column in schema.features]
+        if self.pick([*names, "y"], {"target": ["y"], "exclude": [], "categorical": []})["categorical"]:
+            raise InputError("formula.category_in_array")
+        for chunk in rows.chunks():
+            check_finite(chunk, names)
+        return schema
+
+
+class WrittenFormula(Written):
+    option: Literal["formula"] = "formula"
+
+    def pick(self, names: Sequence[str], asked: Mapping[str, Sequence[str]]) -> Mapping[str, Sequence[str]]:
+        self.terms = terms = read_terms(self.text, names)
+        left = terms.target.columns if terms.target else []
+        target = self._target(left, asked)
+        used = list(dict.fromkeys(name for term in terms.terms for factor in term for name in factor.columns))
+        if not used:
+            raise InputError("formula.no_terms")
+        for name in set(target).intersection(terms.named):
+            raise InputError("formula.target_as_term", name=name)
+        self.refuse(exclude=bool(asked["exclude"]) and not terms.has_dot)
+        for name in set(asked["exclude"]).intersection([*left, *terms.named]):
+            raise InputError("formula.excluded", name=name)
+        for name in set(asked["categorical"]) - set(used):
+            raise InputError("formula.categorical_unused", name=name)
+        unused = [name for name in names if name not in {*used, *left, *target}] if terms.has_dot else []
+        return {
+            "target": target,
+            "features": [] if terms.has_dot else [*used, *left[1:]],
+            "exclude": [*asked["exclude"], *unused],
+            "categorical": [*asked["categorical"], *terms.baselines],
+            "needed": [*terms.named, *left[1:]],
+        }
+
+    def fit(
+        self, rows: Rows, schema: Schema, origin: Callable[[], Origin], intercept: bool, shift: bool, linear: LinearFit
+    ) -> Fit:
+        """`shift` allows powers to be taken about a column's middle, which moves the path and not the minimum."""
+
+        def fitted(design: Design) -> Fit:
+            made = _rows_of(design, rows, lambda row: origin().locate(row))
+            return linear(made, design.schema, lambda: replace(origin(), schema=design.schema), design.intercept)
+
+        plain = design = Design(self.terms, schema, intercept and self.terms.intercept)
+        if shift and plain.shiftable:
+            design = plain.centred(rows.preview(_PREVIEW_ROWS))
+        result = fitted(design)
+        record, history = as_written(result.record, result.history, design)
+        if any(record.theta[1 + record.names.index(name)] for name in record.dropped if name in record.names):
+            result = fitted(plain)  # undoing the shift would have brought a dropped term back
+            record, history = as_written(result.record, result.history, plain)
+        return Fit(record, history, result.lang)
+
+
+def _rows_of(design: Design, rows: Rows, locate: Callable[[int], Message]) -> Rows:
+    def blocks() -> Iterator[Block]:
+        for slab in (slab for chunk in rows.chunks() for slab in design.slabs(chunk)):
+            block = design(slab)
+            inside = np.isfinite(block.numbers).all(axis=1) & np.isfinite(block.target)
+            if not inside.all():
+                row = slab.take(np.flatnonzero(~inside)[:1])
+                term, place = design.faults(row)[0], locate(int(row.positions[0]))
+                raise InputError("formula.outside_domain", term=term, cells=design.cells(row, term), place=place)
+            yield block
+
+    width = len(design.schema.features) + 1
+    if isinstance(rows, RowsInMemory) and rows.count * width <= _KEPT_VALUES:
+        return RowsInMemory(list(blocks()))
+    return StreamedRows(blocks, sample_size(width))
+
+
+class WrittenHypothesis(Written):
+    option: Literal["hypothesis"] = "hypothesis"
+
+    def pick(self, names: Sequence[str], asked: Mapping[str, Sequence[str]]) -> Mapping[str, Sequence[str]]:
+        self.refuse(exclude=bool(asked["exclude"]), categorical=bool(asked["categorical"]))
+        self.body, left = with_quoted_names(self.text, names), []
+        if equation := re.fullmatch(r"\s*(?:`([^`]+)`|(\w+))\s*[=~](.*)", self.body, re.DOTALL):
+            left = [equation[1] or equation[2]]
+            self.body = equation[3].strip() if left[0] in names else self.body
+        data, target = Hypothesis(self.body, names).data, self._target(left, asked)
+        for name in set(target).intersection(data):
+            raise InputError("formula.target_as_term", name=name)
+        if not target and names[-1] in data and len(names) > len(data) + 1:
+            raise InputError("hypothesis.which_target", name=names[-1])
+        return {"target": target, "features": data, "categorical": []}
+
+    def fit(
+        self,
+        rows: Rows,
+        schema: Schema,
+        origin: Callable[[], Origin],
+        settings: Settings,
+        start: options.Start | None,
+        std_errors: str | None,
+    ) -> Fit:
+        numeric = [column.name for column in schema.features if column.kind != "category"]
+        for name in {*(column.name for column in schema.features), *origin().left_out} - set(numeric):
+            raise InputError("hypothesis.text_column", name=name)
+        hypothesis = Hypothesis(self.body, numeric)
+        theta = options.start_vector(start, hypothesis.names, math.nan)
+        cost = HypothesisCost(hypothesis, rows)
+        if cost.extent.rows < len(theta):
+            raise InputError("hypothesis.too_few_rows", count=cost.extent.rows, parameters=len(theta))
+        if not (1e-140 < (cost.extent.size or 1) < 1e140):
+            raise InputError("hypothesis.out_of_range")
+        curve, search = Curve(cost, settings), None
+        if np.isnan(theta).any():
+            starts = curve.starts(theta)
+            if not starts:
+                _refuse_start(cost, np.nan_to_num(theta, nan=1), origin().locate, "no_start")
+            search = curve.search(starts)
+            # The sample's minimum saves passes over many rows. Otherwise the whole path is worth having.
+            is_sampled = len(curve.block) < cost.extent.rows and settings.method == "auto"
+            theta = search.runs[0].history.theta[-1 if is_sampled else 0]
+        if not np.isfinite(cost.tangent(theta).cost):
+            _refuse_start(cost, theta, origin().locate, "no_start" if search else "bad_start")
+        run = curve.descend(theta)
+        return Fit(curve_record(curve, run, search, std_errors, origin()), run.history, current_language())
+
+
+def _refuse_start(cost: HypothesisCost, theta: Floats, locate: Callable[[int], Message], key: str) -> None:
+    hypothesis = cost.hypothesis
+    start = [f"{name} = {value:.6g}" for name, value in zip(hypothesis.names, theta, strict=True)]
+    for slab in (slab for chunk in cost.rows.chunks() for slab in hypothesis.slabs(chunk)):
+        lines = hypothesis.slopes(theta, slab)
+        inside = np.abs(lines[-1]) < 1e150
+        inside = np.isfinite(lines).all(axis=0) if inside.all() else inside
+        if not inside.all():
+            row = int(inside.argmin())
+            columns = zip(hypothesis.data, slab.numbers[row, hypothesis.places], strict=True)
+            cells = [f"{name} = {value:.15g}" for name, value in columns]
+            raise InputError(f"hypothesis.{key}", start=start, cells=cells, place=locate(int(slab.positions[row])))
+    raise InputError("hypothesis.out_of_range")
+
+
+def written_model(
+    formula: Any, hypothesis: Any, has_target: bool, features: Any, degree: int, intercept: bool, settings: Settings
+) -> WrittenFormula | WrittenHypothesis:
+    written = WrittenFormula(formula, has_target) if hypothesis is None else WrittenHypothesis(hypothesis, has_target)
+    written.refuse(features=features is not None, degree=degree != 1)
+    if hypothesis is not None:
+        written.refuse(formula=formula is not None, intercept=not intercept, standardize=settings.standardize)
+    return written

@@ -1,0 +1,263 @@
+"""R's notation for a linear model, `log(y) ~ a*b + C(season)`, expanded into terms.
+
+This module reads only the signs between factors. Each factor is arithmetic, and goes to the one parser.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import product
+
+from downslope.calculus.errors import MAX_DEPTH, MAX_LENGTH, ParseError, parse_error, point_at
+from downslope.calculus.parser import parse
+from downslope.calculus.program import Program
+from downslope.calculus.source import python
+from downslope.calculus.tree import Expr, Sym, symbols
+from downslope.messages import InputError, Message, unknown_name
+
+MOST_TERMS = 12_000
+
+_QUOTED = r"""`[^`]+`|"[^"]*"|'[^']*'"""
+_WORD = re.compile(r"(?<![\w.])[^\W\d][\w.]*")
+_NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_TOKEN = re.compile(rf"{_QUOTED}|{_NUMBER}|[^\W\d][\w.]*|\*\*|\S")
+_NAME = re.compile(rf"\bQ\(\s*({_QUOTED})\s*\)|({_QUOTED})|({_WORD.pattern})(?![\w.]|\s*\()")
+_CATEGORY = re.compile(
+    r"(?:C|factor)\s*\(\s*(?P<name>Q\(.*?\)|" + _QUOTED + r"|[\w.]+)\s*"
+    r"(?:,\s*(?:Treatment\s*\(\s*(?:reference\s*=)?(?P<inner>.+)\)|(?:base(?:line)?\s*=|ref\s*=)?(?P<level>.+))\s*)?\)"
+)
+_FULL_WIDTH = str.maketrans("～（）＋－＊：，＾／", "~()+-*:,^/")
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A column, or arithmetic on columns. Two spellings of the same arithmetic are one factor."""
+
+    expr: Expr
+    name: str = field(compare=False)
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(symbol.name for symbol, _ in symbols(self.expr)))
+
+
+Term = tuple[Factor, ...]
+
+
+@dataclass(frozen=True)
+class ModelTerms:
+    text: str
+    columns: tuple[str, ...]
+    """All the table's columns, against which the text was read."""
+    target: Factor | None
+    terms: tuple[Term, ...]
+    """Main effects first, then interactions of two factors, and so on."""
+    intercept: bool
+    baselines: dict[str, str | None]
+    """The columns inside a C(…), each with the baseline chosen for it."""
+    named: tuple[str, ...]
+    """The columns that the terms spell out, as against those that a dot brings."""
+    has_dot: bool
+
+
+def words_in(text: str) -> list[str]:
+    """Whatever in `text` might be a column's name."""
+    return [(found[1] or found[2] or f" {found[3]} ")[1:-1] for found in _NAME.finditer(text)]
+
+
+def with_quoted_names(text: str, columns: Sequence[str]) -> str:
+    """`text` with backticks round each name that the parser would take apart, such as Sepal.Length or "unit price"."""
+
+    def quoted(found: re.Match[str]) -> str:
+        name = words_in(found[0])[0]
+        return f"`{name}`" if name in columns and not (found[3] and name.isidentifier()) else found[0]
+
+    return _NAME.sub(quoted, text)
+
+
+def read_terms(text: str, columns: Sequence[str]) -> ModelTerms:
+    if len(text) > MAX_LENGTH:
+        raise parse_error(text, MAX_LENGTH, "too_long", limit=MAX_LENGTH)
+    return _Reader(text, tuple(columns)).model()
+
+
+def _distinct(terms: list[Term]) -> list[Term]:
+    """a:b and b:a are one term."""
+    if len(terms) > MOST_TERMS:
+        raise InputError("fit.too_many_terms", count=len(terms), limit=MOST_TERMS)
+    first: dict[frozenset[Factor], Term] = {}
+    for term in terms:
+        first.setdefault(frozenset(term), term)
+    return list(first.values())
+
+
+def _crossed(left: list[Term], right: list[Term]) -> list[Term]:
+    if len(left) * len(right) > 2 * MOST_TERMS:
+        raise InputError("fit.too_many_terms", count=len(left) * len(right), limit=MOST_TERMS)
+    return _distinct([tuple(dict.fromkeys(one + other)) for one, other in product(left, right)])
+
+
+class _Reader:
+    """Recursive descent: + and − bind loosest, then *, then the colon."""
+
+    def __init__(self, text: str, columns: tuple[str, ...]) -> None:
+        self.original, self.columns = text, columns
+        self.text = re.sub(rf"({_QUOTED})|.", lambda found: found[1] or found[0].translate(_FULL_WIDTH), text)
+        self.tokens, self.at = list(_TOKEN.finditer(self.text)), 0
+        self.baselines: dict[str, str | None] = {}
+        self.named: list[str] = []
+        self.dot: list[Term] = []
+        self.intercept, self.has_dot = True, False
+
+    def model(self) -> ModelTerms:
+        signs = [token[0] for token in self.tokens]
+        if signs.count("~") != 1:
+            raise InputError("formula.needs_tilde")
+        self.at = signs.index("~") + 1
+        target = self._arithmetic(0, self.at - 1) if self.at > 1 else None
+        others = [name for name in self.columns if not target or name not in target.columns]
+        self.dot, self.named = [(Factor(Sym(name), name),) for name in others], []
+        terms = sorted(self._sum(0), key=len)
+        if self.at < len(self.tokens):
+            raise self._error("unexpected", sign=self._sign())
+        used = {name for term in terms for factor in term for name in factor.columns}
+        named = tuple(name for name in dict.fromkeys(self.named) if name in used)
+        baselines = {name: level for name, level in self.baselines.items() if name in used}
+        return ModelTerms(
+            self.original, self.columns, target, tuple(terms), self.intercept, baselines, named, self.has_dot
+        )
+
+    def _sign(self, ahead: int = 0) -> str:
+        return self.tokens[self.at + ahead][0] if self.at + ahead < len(self.tokens) else ""
+
+    def _take(self, *signs: str) -> str:
+        sign = self._sign() if self._sign() in signs else ""
+        self.at += bool(sign)
+        return sign
+
+    def _error(self, key: str, token: int | None = None, **values: object) -> ParseError:
+        token = self.at if token is None else token
+        position = self.tokens[token].start() if token < len(self.tokens) else len(self.text.rstrip())
+        excerpt, caret = point_at(self.original, position)
+        cause = Message(f"formula.{key}", **values)
+        return ParseError("calculus.at_place", cause=cause, excerpt=excerpt, caret=caret, position=position)
+
+    def _sum(self, depth: int) -> list[Term]:
+        if depth > MAX_DEPTH:
+            raise parse_error(self.original, 0, "too_deep", limit=MAX_DEPTH)
+        terms: list[Term] = []
+        sign = self._take("+", "-") or "+"
+        while sign:
+            if not depth and self._sign() in ("0", "1") and self._sign(1) in ("+", "-", ""):
+                self.intercept = (self._take("0", "1") == "1") == (sign == "+")
+            elif sign == "+":
+                terms = _distinct(terms + self._product(depth))
+            else:
+                start, removed = self.at, set(map(frozenset, self._product(depth)))
+                if not removed.intersection(map(frozenset, terms)):
+                    raise self._error("nothing_removed", start)
+                terms = [term for term in terms if frozenset(term) not in removed]
+            sign = self._take("+", "-")
+        return terms
+
+    def _product(self, depth: int) -> list[Term]:
+        terms = self._interaction(depth)
+        while self._take("*"):
+            others = self._interaction(depth)
+            terms = _distinct(terms + others + _crossed(terms, others))
+        return terms
+
+    def _interaction(self, depth: int) -> list[Term]:
+        terms = self._operand(depth)
+        while self._take(":"):
+            terms = _crossed(terms, self._operand(depth))
+        return terms
+
+    def _extent(self) -> tuple[int, list[int]]:
+        """Where the operand that starts here ends, and its tokens outside all brackets."""
+        opened: list[int] = []
+        outer: list[int] = []
+        for place in range(self.at, len(self.tokens)):
+            sign = self.tokens[place][0]
+            in_exponent = sign == "-" and self.tokens[place - 1][0] in ("^", "**")
+            if not opened and sign in ("+", "-", "*", ":", ")") and not in_exponent:
+                return place, outer
+            outer += [] if opened else [place]
+            opened = [*opened, place] if sign == "(" else opened[:-1] if sign == ")" else opened
+        if opened:
+            raise parse_error(self.original, self.tokens[opened[-1]].start(), "unclosed", bracket="(")
+        return len(self.tokens), outer
+
+    def _source(self, start: int, end: int) -> str:
+        return self.text[self.tokens[start].start() : self.tokens[end - 1].end()]
+
+    def _operand(self, depth: int) -> list[Term]:
+        start, (end, outer) = self.at, self._extent()
+        signs = [self.tokens[place][0] for place in outer]
+        if not signs:
+            raise self._error("term_expected")
+        if signs == ["("]:
+            self.at += 1
+            terms = self._sum(depth + 1)
+            if not self._take(")"):
+                raise self._error("unexpected", sign=self._sign())
+            return terms
+        self.at = end
+        if signs == ["."]:
+            self.has_dot = True
+            return self.dot
+        if signs in (["C", "("], ["factor", "("]):
+            return [(self._category(start, end),)]
+        self._refuse_ambiguity(start, end, outer)
+        return [(self._arithmetic(start, end),)]
+
+    def _refuse_ambiguity(self, start: int, end: int, outer: list[int]) -> None:
+        """R reads (a + b)^2 and a/b as interactions, where arithmetic is as likely meant. Neither is guessed."""
+        signs = [self.tokens[place][0] for place in outer]
+        numbers = [bool(re.fullmatch(_NUMBER, token[0])) for token in self.tokens]
+        if signs[0] in ("(", ".") and signs[1] in ("^", "**") and not any(numbers[start : outer[1]]):
+            raise self._error("power_of_sum", outer[1], text=self._source(start, end))
+        for place, following in zip(outer[1:], [*outer[2:], None], strict=False):
+            before = outer[outer.index(place) - 1]
+            if self.tokens[place][0] == "/" and following and not (numbers[before] or numbers[following]):
+                raise self._error("slash", place, text=self._source(start, end))
+            if following and not {self.tokens[place][0], self.tokens[following][0]} & {"^", "**", "/", "(", "-"}:
+                raise self._error("sign_expected", following)
+        if len(signs) > 1 and signs[1] not in ("^", "**", "/", "("):
+            raise self._error("sign_expected", outer[1])
+
+    def _category(self, start: int, end: int) -> Factor:
+        found = _CATEGORY.fullmatch(self._source(start, end))
+        if not found:
+            raise self._error("category_form", start)
+        name = next(iter(words_in(found["name"])), found["name"])
+        self._require_column(name, start)
+        level = (found["inner"] or found["level"] or "").strip()
+        baseline = level[1:-1] if re.fullmatch(_QUOTED, level) else level or self.baselines.get(name)
+        if self.baselines.get(name) not in (None, baseline):
+            raise self._error("two_baselines", start, name=name)
+        self.baselines[name] = baseline
+        return Factor(Sym(name), name)
+
+    def _require_column(self, name: str, token: int) -> None:
+        if name not in self.columns:
+            raise self._error("no_column", token, name=name, hint=unknown_name(name, self.columns))
+        self.named.append(name)
+
+    def _arithmetic(self, start: int, end: int) -> Factor:
+        written = self._source(start, end)
+        wrapped = re.fullmatch(r"I\s*(\(.*\))", written, re.DOTALL)
+        for place in range(start, end):
+            called = place + 1 < end and self.tokens[place + 1][0] == "("
+            for name in () if called else words_in(self.tokens[place][0]):
+                if name in self.columns or name not in ("pi", "π", "e"):
+                    self._require_column(name, place)
+        expr = parse(with_quoted_names(wrapped[1] if wrapped else written, self.columns), names=self.columns)
+        for symbol, _ in symbols(expr):
+            self._require_column(python(symbol) if symbol.indices else symbol.name, start)
+        shown = _NAME.sub(lambda found: words_in(found[0])[0], written).replace("**", "^")
+        factor = Factor(expr, expr.name if isinstance(expr, Sym) else shown)
+        if not factor.columns:
+            raise self._error("bare_number", start)
+        Program([expr], [Sym(name) for name in factor.columns])  # refuses what has no value, such as a Σ
+        return factor

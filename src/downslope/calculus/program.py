@@ -1,0 +1,119 @@
+"""Trees as one straight list of NumPy operations, in which a part that they share is computed once."""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from downslope.calculus.arrays import evaluate
+from downslope.calculus.derivation import differentiate
+from downslope.calculus.errors import MAX_NODES, Unclear
+from downslope.calculus.functions import FUNCTIONS
+from downslope.calculus.parser import formula_in
+from downslope.calculus.printing import text
+from downslope.calculus.rules import Rules
+from downslope.calculus.simplify import tidy
+from downslope.calculus.tree import Add, Call, Const, Deriv, Div, Expr, Mul, Neg, Num, Pow, Sym, walk
+
+_ROUNDING = 2.0**-53
+_MAGNIFIED = 64.0  # an error of half a unit in the last place would vanish if it were added as it is
+_EXACT = (np.negative, np.absolute, np.sign)
+_OPERATIONS: dict[type[Expr], np.ufunc] = {Add: np.add, Mul: np.multiply, Div: np.divide, Pow: np.power}
+
+
+class Program:
+    """Gives `outputs` from a number or an array for each of `inputs`. Outside the domain they are NaN or infinite."""
+
+    def __init__(self, outputs: Sequence[Expr], inputs: Sequence[Expr]) -> None:
+        self._slots: list[Any] = [None] * len(inputs)
+        self._steps: list[tuple[int, np.ufunc, tuple[int, ...]]] = []
+        places: dict[object, int] = {name: place for place, name in enumerate(inputs)}
+        self._outputs = [self._place(output, places) for output in outputs]
+
+    def __len__(self) -> int:
+        return len(self._slots)
+
+    def _place(self, expr: Expr, places: dict[object, int]) -> int:
+        def step(operation: np.ufunc, *arguments: int) -> int:
+            if (operation, arguments) not in places:
+                places[operation, arguments] = len(self._slots)
+                self._steps.append((len(self._slots), operation, arguments))
+                self._slots.append(None)
+            return places[operation, arguments]
+
+        if (place := places.get(expr)) is not None:
+            return place
+        match expr:
+            case Num() | Const():
+                place = len(self._slots)
+                self._slots.append(evaluate(expr, {}))
+            case Add() | Mul() | Div() | Pow():
+                parts = [self._place(child, places) for child in expr.children]
+                place = reduce(lambda left, right: step(_OPERATIONS[type(expr)], left, right), parts)
+            case Neg(arg):
+                place = step(np.negative, self._place(arg, places))
+            case Call(name, arg) if FUNCTIONS[name].meaning and not hasattr(np, name):
+                place = self._place(formula_in(FUNCTIONS[name].meaning, arg), places)
+            case Call(name, arg):
+                place = step(
+                    getattr(np, name if hasattr(np, name) else FUNCTIONS[name].routine), self._place(arg, places)
+                )
+            case _:
+                raise Unclear("calculus.undefined", name=text(expr))
+        places[expr] = place
+        return place
+
+    def _run(self, inputs: Sequence[Any]) -> list[Any]:
+        slots = [*inputs, *self._slots[len(inputs) :]]
+        for place, operation, arguments in self._steps:
+            slots[place] = operation(*[slots[argument] for argument in arguments])
+        return slots
+
+    def __call__(self, inputs: Sequence[Any]) -> list[Any]:
+        slots = self._run(inputs)
+        return [slots[place] for place in self._outputs]
+
+    def rounding(self, inputs: Sequence[float]) -> list[float]:
+        """How far rounding may have moved each output: an operation passes errors on, and adds its own."""
+        slots, errors = self._run(inputs), [0.0] * len(self._slots)
+        for place, operation, arguments in self._steps:
+            value = slots[place]
+            errors[place] = 0.0 if operation in _EXACT else _ROUNDING * abs(value)
+            for shaky in (argument for argument in set(arguments) if errors[argument]):
+                moved = operation(*[slots[each] + _MAGNIFIED * errors[each] * (each == shaky) for each in arguments])
+                errors[place] += abs(moved - value) / _MAGNIFIED if np.isfinite(moved) else 0.0
+        return [errors[place] if np.isfinite(errors[place]) else 0.0 for place in self._outputs]
+
+
+def has_kinks(expr: Expr) -> bool:
+    return any(isinstance(node, Call) and node.name in ("abs", "sign") for node in walk(expr))
+
+
+def unwritten_derivative(expr: Expr, var: Sym) -> Expr:
+    """The derivative by the same rules as a derivation, without the lines between, and so for far longer formulas."""
+    rules = Rules()
+
+    def finished(part: Expr) -> Expr:
+        return finished(rules.move(part).after) if isinstance(part, Deriv) else part.map(finished)
+
+    if expr.size > MAX_NODES:
+        raise Unclear("calculus.too_much_work")
+    return tidy(finished(Deriv(var, expr)))
+
+
+def gradient_of(expr: Expr, variables: Sequence[Sym]) -> list[Expr]:
+    """Each derivative as `derive` shows it, unless its derivation is too long to be shown."""
+
+    def derivative(var: Sym) -> Expr:
+        try:
+            return differentiate(expr, var)
+        except Unclear:
+            return unwritten_derivative(expr, var)
+
+    return [derivative(var) for var in variables]
+
+
+def second_derivatives(gradient: Sequence[Expr], variables: Sequence[Sym]) -> list[Expr]:
+    """The Hessian's lower triangle, row by row."""
+    return [unwritten_derivative(slope, var) for row, slope in enumerate(gradient) for var in variables[: row + 1]]

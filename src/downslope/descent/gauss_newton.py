@@ -1,0 +1,173 @@
+"""`auto` for a hypothesis: descent in the damped Gauss–Newton metric, finished in the true Hessian's."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from downslope.costs.hypothesis import HypothesisCost, Tangent
+from downslope.descent.loop import Limit, Limits, Step, descend
+from downslope.descent.methods import FixedRate
+from downslope.descent.runs import Place, Run, Watch, recorded
+from downslope.rows.doubled import ROUNDING, Floats
+
+_NEAR = 1e-5  # once a step promises less than this share of the cost, the Hessian is worth its price
+_POLISHED = 1e-4  # of the tolerance
+_LEAST_CURVATURE = 1e-7  # the Hessian's least eigenvalue in whitened coordinates, where Gauss–Newton takes it for 1
+_MOST_TRIES = 60
+_FADED = 1e-4
+_FIRST_RADIUS = 0.1  # of the start's size: a bolder first step can leap into a far valley
+
+
+def damped_step(tangent: Tangent, scale: Floats, radius: float) -> Floats:
+    """(JᵀJ + λD²)⁻¹·gradient, with the least damping λ for which ‖D·step‖ is about `radius` (Moré's form)."""
+    step: Floats = tangent.whitener @ tangent.whitened
+    if np.linalg.norm(scale * step) <= radius:
+        return step
+    left, values, right = np.linalg.svd(tangent.slopes / scale, full_matrices=False)
+    pulls = values * (tangent.residual @ left)
+    low, high = 1e-200, float(np.linalg.norm(pulls)) / radius
+    for _ in range(_MOST_TRIES):
+        damping = math.sqrt(low) * math.sqrt(high)
+        parts = pulls / (values**2 + damping)
+        length = np.linalg.norm(parts)
+        if 0.9 * radius <= length <= radius:
+            break
+        low, high = (damping, high) if length > radius else (low, damping)
+    damped: Floats = parts @ right / scale
+    return damped
+
+
+def _curvature(tangent: Tangent) -> tuple[Floats, Floats]:
+    """The eigenvalues and eigenvectors of the true Hessian, in whitened coordinates."""
+    assert tangent.bends is not None
+    hessian = np.eye(tangent.rank) + tangent.whitener.T @ tangent.bends @ tangent.whitener
+    return np.linalg.eigh(np.nan_to_num(hessian, nan=-1e300, posinf=-1e300, neginf=-1e300))
+
+
+def newton_step(tangent: Tangent) -> Floats | None:
+    """None unless the cost curves upwards in every direction that changes a prediction."""
+    values, vectors = _curvature(tangent)
+    if not len(values) or values[0] < _LEAST_CURVATURE:
+        return None
+    step: Floats = tangent.whitener @ (vectors @ (tangent.whitened @ vectors / values))
+    return step
+
+
+class _Damped:
+    """The cost and the direction of one run. The damping shortens a step, so its rate is always 1."""
+
+    def __init__(self, cost: HypothesisCost, start: Floats, tol: float) -> None:
+        self.rows, self.tol = cost, tol
+        self.here = cost.tangent(start)
+        self.scale = self.here.effects
+        self.radius = _FIRST_RADIUS * float(np.linalg.norm(self.scale * start)) or math.sqrt(2 * self.here.cost)
+        self.next: tuple[Floats, Tangent] | None = None
+
+    def cost(self, theta: Floats) -> tuple[float, Floats]:
+        return self.here.cost, self.here.gradient
+
+    def direction(self, theta: Floats, gradient: Floats) -> Floats:
+        assert self.next
+        step, self.here = self.next
+        return step
+
+    def has_ended(self, _: Step) -> bool:
+        """Looks for the next step, so that a history holds none that went nowhere."""
+        self.next = self._newton() if self._is_near() else None
+        if not self.next and not self._is_settled(_POLISHED * self.tol):
+            self.next = self._within_radius()
+        return not self.next
+
+    def _noise(self) -> float:
+        """Of the cost."""
+        rounding = 8 * self.rows.rounding(self.here)
+        return rounding * (math.sqrt(2 * self.here.cost) + rounding)
+
+    def _is_near(self) -> bool:
+        return float(self.here.whitened @ self.here.whitened) / 2 <= _NEAR * self.here.cost + self._noise()
+
+    def _is_settled(self, tol: float) -> bool:
+        step = None if self.here.bends is None else newton_step(self.here)
+        return step is not None and bool(np.all(np.abs(step) <= max(tol, ROUNDING) * np.abs(self.here.theta)))
+
+    def measure_bends(self) -> None:
+        if self.here.bends is None:
+            self.here = self.rows.tangent(self.here.theta, curved=True)
+
+    def _newton(self) -> tuple[Floats, Tangent] | None:
+        """Here the cost's own fall is lost in rounding, and it is the gradient's that shows progress."""
+        self.measure_bends()
+        here, step = self.here, newton_step(self.here)
+        if step is None or self._is_settled(_POLISHED * self.tol):
+            return None
+        there = self.rows.tangent(here.theta - step, curved=True)
+        if not there.cost <= here.cost * (1 + 1e-10) + self._noise() or there.rank < here.rank:
+            return None
+        return (step, there) if np.linalg.norm(there.whitened) < 0.7 * np.linalg.norm(here.whitened) else None
+
+    def _within_radius(self) -> tuple[Floats, Tangent] | None:
+        here = self.here
+        self.scale = np.maximum(self.scale, here.effects)
+        scale = np.where(self.scale > 0, self.scale, np.inf)
+        for _ in range(_MOST_TRIES):
+            step = damped_step(here, np.minimum(scale, 1e300), self.radius)
+            change = here.slopes @ step
+            promised, length = float(change @ (here.residual - change / 2)), float(np.linalg.norm(self.scale * step))
+            if not promised > self._noise() / 8:
+                break
+            there = self.rows.tangent(here.theta - step)
+            share = (here.cost - there.cost) / promised
+            # A step that leaves a parameter with no effect has landed on a plateau, from which there is no way back.
+            if np.any(there.effects < _FADED * here.effects) and length > 1e-3 * np.linalg.norm(
+                self.scale * here.theta
+            ):
+                share = 0
+            self.radius = max(self.radius, 2 * length) if share > 0.75 else self.radius if share > 0.25 else length / 2
+            if share > 1e-4:
+                return step, there
+        return None
+
+
+def _judged(run: _Damped, full_rank: Callable[[], int]) -> tuple[Place, Floats, float | None, tuple[int, ...]]:
+    """A minimum is where the Hessian is positive and Newton's step, with what rounding could hide, is within `tol`."""
+    run.measure_bends()
+    cost, here = run.rows, run.here
+    undetermined, own = tuple(map(int, here.undetermined)), np.abs(here.theta)
+    if not here.effects.all() or (undetermined and here.rank < full_rank()):
+        return Place.FLAT, own, None, undetermined
+    if (step := newton_step(here)) is None:
+        is_level = float(here.whitened @ here.whitened) <= run.tol * here.cost
+        return Place.SADDLE if is_level else Place.STUCK, own, None, ()
+    noise = cost.rounding(here) / math.sqrt(cost.extent.rows) * np.hypot.reduce(np.abs(here.whitener), axis=1)
+    doubt = np.abs(step) + noise
+    # A parameter near 0 is measured against the value at which it would account for the target's whole spread.
+    sizes = np.maximum(own, (cost.extent.spread or cost.extent.size or 1) / here.effects)
+    error = float(np.max(doubt / sizes))
+    if np.any(vague := doubt > run.tol * own):
+        # That measure means nothing for a parameter whose effect is fading away, as b's does in exp(−b·x).
+        moved = cost.tangent(here.theta + 10 * doubt * vague)
+        if not np.all(np.abs(moved.effects - here.effects) < 0.01 * here.effects):
+            return Place.FLAT, own, None, tuple(map(int, np.flatnonzero(vague)))
+    if error <= run.tol:
+        return Place.MINIMUM, sizes, error, undetermined
+    return Place.ROUNDING if error < 1e-3 else Place.STUCK, sizes, error, undetermined
+
+
+def descend_damped(
+    cost: HypothesisCost,
+    start: Floats,
+    tol: float,
+    limits: Limits,
+    full_rank: Callable[[], int],
+    watch: Watch | None = None,
+) -> Run:
+    """`full_rank` gives the number of directions in which the parameters change the predictions at an ordinary θ."""
+    run = _Damped(cost, start, tol)
+    history, limit = recorded(descend(run.cost, start, run.direction, FixedRate(1.0)), run.has_ended, limits, watch)
+    if limit is Limit.INTERRUPTED:
+        return Run(history, Place.STOPPED, np.abs(history.theta[-1]), limit)
+    place, sizes, error, involved = _judged(run, full_rank)
+    if limit and place is not Place.MINIMUM:
+        return Run(history, Place.STOPPED, sizes, limit)
+    return Run(history, place, sizes, None, involved, error)

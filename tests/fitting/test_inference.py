@@ -7,7 +7,7 @@ import statsmodels.api as sm
 from conftest import ROOT
 
 import downslope
-from downslope.results import assemble
+from downslope.results import findings
 
 
 @pytest.fixture(scope="module")
@@ -112,7 +112,7 @@ def test_degenerate_fits_say_what_they_are():
 
 
 def test_past_the_stated_width_inference_is_omitted(monkeypatch):
-    monkeypatch.setattr(assemble, "MOST_TERMS", 2)
+    monkeypatch.setattr(findings, "MOST_TERMS", 2)
     X = np.random.default_rng(4).normal(size=(30, 4))
     fit = downslope.fit(X[:, 1:], X[:, 0])
     assert fit.std_errors is fit.p_values is fit.cov is None

@@ -10,7 +10,7 @@ import pytest
 from conftest import ROOT
 
 import downslope
-from downslope.api import fitting
+from downslope.api import opening
 from downslope.rows.sources import StreamedRows
 
 WILD = [
@@ -85,7 +85,7 @@ def streamed(monkeypatch):
 
     def fit(*arguments, **options):
         with monkeypatch.context() as patch:
-            patch.setattr(fitting, "RowsInMemory", type("Rows", (), {"__new__": lambda _, blocks: rows(blocks)}))
+            patch.setattr(opening, "RowsInMemory", rows)
             return downslope.fit(*arguments, **options)
 
     return fit

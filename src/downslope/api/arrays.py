@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from downslope.messages import InputError
+from downslope.messages import InputError, first_few
+from downslope.rows.sparse import is_sparse
 from downslope.tables.schema import Block, Column, Schema
 
 
@@ -23,7 +24,20 @@ def _real_array(name: str, values: Any) -> NDArray[Any]:
     raise InputError("fit.not_numbers", name=name)
 
 
-def matrix(X: Any) -> NDArray[Any]:
+def _sparse_matrix(X: Any) -> Any:
+    """In CSR form, with each entry stored once. Only another form is copied."""
+    if X.dtype.kind not in "biuf":
+        raise InputError("fit.not_numbers", name="X")
+    rows = (X.reshape(-1, 1) if X.ndim == 1 else X).tocsr()
+    if not rows.has_canonical_format:
+        rows = rows.copy()
+        rows.sum_duplicates()
+    return rows if rows.dtype.char in "fd" else rows.astype(np.float64)
+
+
+def matrix(X: Any) -> Any:
+    if is_sparse(X):
+        return _sparse_matrix(X)
     array = _real_array("X", X)
     if array.ndim not in (1, 2):
         raise InputError("fit.bad_matrix", shape=str(array.shape))
@@ -54,3 +68,39 @@ def block_of(X: NDArray[Any], y: Any, weights: Any = None) -> Block:
 
 def schema_of(width: int) -> Schema:
     return Schema(tuple(Column(f"x{place}") for place in range(1, width + 1)), Column("y"))
+
+
+def _spelled(label: Any) -> str:
+    """As a table would spell it: 1.0 is 1."""
+    return str(int(label)) if isinstance(label, float) and label.is_integer() else str(label)
+
+
+def _distinct_labels(y: Any) -> tuple[list[str], NDArray[Any]]:
+    """The labels in sorted order, and the place of each row's among them."""
+    values = np.asarray(y)
+    values = values.astype(str) if values.dtype.kind == "O" else values
+    if values.dtype.kind in "biuf" and values.size:
+        ends = np.array([values.min(), values.max()])
+        is_last = values == ends[1]
+        if ends[0] < ends[1] and np.all(is_last | (values == ends[0])):  # far faster than sorting
+            return list(map(_spelled, ends.tolist())), is_last
+    labels, places = np.unique(values, return_inverse=True)
+    return list(map(_spelled, labels.tolist())), places.reshape(values.shape)
+
+
+def label_column(y: Any) -> Column:
+    labels = _distinct_labels(y)[0]
+    if len(labels) != 2 or {"nan", "None", "<NA>"} & set(labels):
+        raise InputError("tables.not_two_labels", name="y", count=len(labels), labels=first_few(labels))
+    return Column("y", "category", tuple(labels))
+
+
+def label_codes(y: Any, column: Column) -> NDArray[np.float64]:
+    """0 for the first of the column's two labels, and 1 for the second."""
+    labels, places = _distinct_labels(y)
+    known = [level.lower() for level in column.levels] if "true" in map(str.lower, column.levels) else column.levels
+    for label in labels:
+        if label not in column.levels and label.lower() not in known:
+            raise InputError("fit.unknown_label", label=label, labels=column.levels)
+    codes = np.array([label == column.levels[1] or label.lower() == known[1] for label in labels], dtype=np.float64)
+    return codes[places.astype(np.intp)]

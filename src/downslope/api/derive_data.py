@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from downslope.api import options
-from downslope.api.fitting import MOST_MODEL_TERMS, fit
+from downslope.api.fitting import fit
+from downslope.api.linear import MOST_MODEL_TERMS
 from downslope.calculus.derivation import Working
 from downslope.calculus.problem import Problem, hypothesis_problem, linear_problem
 from downslope.calculus.source import python

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from downslope.api import options
-from downslope.api.predicting import Comparison, Predictor, new_rows
+from downslope.api.predicting import Comparison, predict
 from downslope.descent.history import History, Recorder
 from downslope.descent.loop import Status, Step
 from downslope.messages import InputError, Message, current_language, speaking
@@ -45,6 +45,11 @@ class Fit:
         self.adjusted_r_squared: float = record.adjusted_r_squared
         self.rows_used: int = record.rows_used
         self.rows_dropped: int = record.rows_dropped
+        self.optimality: float | None = record.optimality
+        self.huber_threshold: float | None = record.objective.threshold
+        self.labels: tuple[str, ...] = record.schema.target.levels
+        """For logistic loss, the two labels. A prediction is the probability of the second."""
+        self.holdout: dict[str, Any] | None = record.holdout
         inference = record.inference
         self.std_errors: Floats | None = inference.errors[1:].copy() if inference else None
         self.intercept_std_error: float | None = float(inference.errors[0]) if inference else None
@@ -140,11 +145,10 @@ class Fit:
         With `interval`, such as 0.95, the result has three columns: prediction, lower and upper. A table's row with
         a missing value gets NaN. So does one with a level that the fit never saw, unless `unseen="baseline"`.
         """
-        with speaking(self.lang), new_rows(self.record, X, **reading) as rows:
-            predictor = Predictor(self.record, interval)
-            table = np.concatenate([np.column_stack(list(predictor(batch).values())) for batch in rows])
-            _warn_of_unpredicted_rows([*rows.notes(), *predictor.notes()])
-        return table[:, 0] if interval is None else table
+        with speaking(self.lang):
+            predictions, notes = predict(self.record, X, interval, reading)
+            _warn_of_unpredicted_rows(notes)
+        return predictions  # type: ignore[no-any-return]
 
     def residuals(self, X: Any, y: Any = None, **reading: Any) -> Floats:
         """The target minus the prediction, for each row. A table may hold the target itself."""

@@ -2,39 +2,29 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from downslope.api import arrays, options
+from downslope.api import options
 from downslope.api.fit import Fit
-from downslope.costs.coordinates import Coordinates
-from downslope.costs.squared import SquaredCost, require_enough_rows
-from downslope.descent.auto import descend_auto
-from downslope.descent.settings import DEFAULT_TOLERANCE, Settings
-from downslope.descent.textbook import descend_textbook
-from downslope.messages import ConvergenceWarning, InputError, Message, current_language, speaking
-from downslope.results.assemble import Origin, assemble
-from downslope.results.diagnostics import sample_size
-from downslope.results.inference import DISTORTION_ALLOWED, MOST_TERMS
-from downslope.rows.basis import MOST_DEGREE, Terms
-from downslope.rows.passes import Passes
-from downslope.rows.sources import Rows, RowsInMemory, StreamedRows
-from downslope.rows.sums import Precision
+from downslope.api.linear import LinearFitter, terms_of
+from downslope.api.opening import Data, opened
+from downslope.descent.settings import DEFAULT_TOLERANCE
+from downslope.messages import ConvergenceWarning, InputError, speaking
+from downslope.results.assemble import Origin
+from downslope.results.score import score_block
+from downslope.rows.basis import MOST_DEGREE
+from downslope.rows.holdout import Holdout
+from downslope.rows.sources import Rows
 from downslope.rows.threads import thread_budget
 from downslope.show.summary import verdict
-from downslope.tables import Progress, Schema, is_table, open_table
+from downslope.tables import Progress, Schema
 from downslope.tables.options import paths_of
-
-if TYPE_CHECKING:
-    from downslope.api.written import Written
-
-MOST_MODEL_TERMS = 12_000
-
-_EXACT_UP_TO = 10_000_000  # rows × terms²: double-double then takes milliseconds, so it is always used
-_SINGLE_FROM_TERMS = 400  # from here float32 saves more on the products than its further passes cost
 
 Names = str | Sequence[str]
 
@@ -53,6 +43,11 @@ def fit(
     intercept: bool = True,
     formula: str | None = None,
     hypothesis: str | None = None,
+    loss: str = "squared",
+    l1: float = 0.0,
+    l2: float = 0.0,
+    raw_penalty: bool = False,
+    huber_threshold: float | None = None,
     method: str | None = None,
     rate: float | None = None,
     steps: int | None = None,
@@ -65,6 +60,7 @@ def fit(
     threads: int | None = None,
     trace: bool = False,
     std_errors: str | None = "classical",
+    holdout: float | None = None,
     save: str | os.PathLike[str] | None = None,
     lang: str | None = None,
     progress: Progress | None = None,
@@ -83,11 +79,16 @@ def fit(
     """
     with speaking(lang), ExitStack() as stack:
         settings = options.descent_settings(method, rate, steps, min_decrease, standardize, tol, seed, batch_size)
+        objective = options.objective(loss, l1, l2, raw_penalty, huber_threshold, settings.method)
         options.whole("degree", degree, 1, MOST_DEGREE)
         if threads is not None:
             options.whole("threads", threads, 1, 1024)
         if std_errors is not None:
             options.choice("std_errors", std_errors, ("classical", "robust", "none"))
+        if std_errors == "robust" and objective.is_penalised:
+            raise InputError("fit.robust_with_penalty")
+        if holdout is not None:
+            options.share("holdout", holdout, 0.2)
         options.check_reading(reading, list(fit.__kwdefaults__ or ()))
         columns = {"target": target, "features": features, "exclude": exclude, "categorical": categorical, "na": na}
         std_errors, written = None if std_errors == "none" else std_errors, None
@@ -96,19 +97,28 @@ def fit(
 
             has_target = target is not None or y is not None
             written = written_model(formula, hypothesis, has_target, features, degree, intercept, settings)
-        rows, schema, origin = stack.enter_context(_opened(X, y, weights, columns, reading, progress, written))
+            if hypothesis is not None:
+                written.refuse(penalty=objective.is_penalised, loss=loss != "squared")
+        data = Data(X, y, weights, columns, reading, loss == "logistic", written, progress)
+        all_rows, schema, origin = stack.enter_context(opened(data))
+        split = None if holdout is None else Holdout(holdout, seed)
+        rows = all_rows.keeping(split.seen) if split else all_rows
         stack.enter_context(np.errstate(all="ignore"))  # overflow is looked for where it matters, and reported
 
-        def threaded(rows: Rows) -> Rows:
-            if rows.compiled or threads is not None:
+        def threaded(rows: Rows, wide: bool = False) -> Rows:
+            if rows.compiled or wide or threads is not None:
                 rows.threads = stack.enter_context(thread_budget(threads))
             return rows
 
         def linear(rows: Rows, schema: Schema, origin: Callable[[], Origin], intercept: bool) -> Fit:
-            terms = _terms(schema, degree, intercept)
+            terms = terms_of(schema, degree, intercept)
             if terms.size > 100:
                 import scipy.linalg  # noqa: F401  (it brings a BLAS of its own, which the budget must find)
-            return _fit_linear(threaded(rows), terms, settings, start, std_errors, origin)
+            if objective.loss == "logistic" and not schema.target.levels:
+                raise InputError("fit.labels_transformed", target=schema.target.name)
+            return LinearFitter(objective, settings, start, std_errors).fit(
+                threaded(rows, terms.size > 100), terms, origin
+            )
 
         if written is None:
             result = linear(rows, schema, origin, bool(intercept))
@@ -116,8 +126,10 @@ def fit(
             result = written.fit(threaded(rows), schema, origin, settings, start, std_errors)
         else:
             # Powers are centred only where nothing but the minimum depends on the coordinates.
-            shift = settings.method == "auto" and start is None and not standardize
+            shift = settings.method == "auto" and start is None and not standardize and not objective.is_penalised
             result = written.fit(rows, schema, origin, bool(intercept), shift, linear)
+        if split and result.record.has_answer:
+            result = _with_holdout_score(result, all_rows.keeping(split.held))
         result.sources = [
             path if path == "-" else os.path.abspath(os.path.expanduser(path)) for path in paths_of(X) or ()
         ]
@@ -130,87 +142,9 @@ def fit(
         return result
 
 
-@contextmanager
-def _opened(
-    X: Any,
-    y: Any,
-    weights: Any,
-    columns: dict[str, Any],
-    reading: dict[str, Any],
-    progress: Progress | None,
-    written: "Written | None" = None,
-) -> Iterator[tuple[Rows, Schema, Callable[[], Origin]]]:
-    """The rows, their schema, and what there is to say of them once they have been read."""
-    if not is_table(X):
-        options.refuse_for_arrays(columns | reading)
-        numbers = arrays.matrix(X)
-        if y is None:
-            raise InputError("fit.no_y")
-        block, schema = arrays.block_of(numbers, y, weights), arrays.schema_of(numbers.shape[1])
-        if not len(block) or (block.weights is not None and not block.weights.any()):
-            raise InputError("fit.no_rows")
-        schema = written.for_arrays(RowsInMemory([block]), schema) if written else schema
-        yield RowsInMemory([block]), schema, lambda: Origin(schema, 0, {}, (), lambda row: Message("fit.row", row=row))
-        return
-
-    target = columns.pop("target")
-    if y is not None and target is not None:
-        raise InputError("fit.target_twice")
-    target = target if y is None else y
-    with open_table(
-        X, target=target, weights=weights, progress=progress, picker=written, **columns, **reading
-    ) as table:
-        width = len(table.schema.features) + 1
-        rows = RowsInMemory(list(table.blocks())) if table.in_memory else StreamedRows(table.blocks, sample_size(width))
-
-        def origin() -> Origin:
-            return Origin(table.schema, table.rows_dropped, table.left_out, tuple(table.notes()), table.locate)
-
-        yield rows, table.schema, origin
-
-
-def _terms(schema: Schema, degree: int, intercept: bool) -> Terms:
-    terms = Terms(schema.features, degree, intercept)
-    if not terms.names and not intercept:
-        raise InputError("fit.no_terms")
-    seen: set[str] = set()
-    for name in terms.names:
-        if name in seen:
-            raise InputError("fit.same_names", name=name)
-        seen.add(name)
-    return terms
-
-
-def _first_precision(rows: Rows, terms: Terms, rough_factor_will_do: bool) -> Precision:
-    if not isinstance(rows, RowsInMemory):
-        return Precision.DOUBLE
-    if rows.count * terms.size**2 <= _EXACT_UP_TO and not rows.compiled:
-        return Precision.DOUBLED
-    wide = rows.compiled and terms.is_plain and terms.size >= _SINGLE_FROM_TERMS
-    return Precision.SINGLE if wide and rough_factor_will_do else Precision.DOUBLE
-
-
-def _fit_linear(
-    rows: Rows,
-    terms: Terms,
-    settings: Settings,
-    start: options.Start | None,
-    std_errors: str | None,
-    origin: Callable[[], Origin],
-) -> Fit:
-    parameters = ["intercept"] * terms.intercept + terms.names
-    if isinstance(rows, RowsInMemory):
-        require_enough_rows(rows.count, len(parameters))
-    if len(terms.names) > MOST_MODEL_TERMS:
-        raise InputError("fit.too_many_terms", count=len(terms.names), limit=MOST_MODEL_TERMS)
-    theta = options.start_vector(start, parameters)
-    # Standard errors and the textbook methods use the factor itself; `auto` only steers by it.
-    rough = settings.method == "auto" and (std_errors is None or len(terms.names) > MOST_TERMS)
-    squared = SquaredCost(Passes(rows, terms), _first_precision(rows, terms, rough), 1 if rough else DISTORTION_ALLOWED)
-    coordinates = Coordinates(squared.basis, squared.moments, settings.standardize)
-    if not (np.isfinite(coordinates.spreads).all() and squared.basis.units.all()):
-        raise InputError("fit.out_of_range")
-    theta[[term - coordinates.first for term in squared.factor.redundant]] = 0
-    outcome = (descend_auto if settings.method == "auto" else descend_textbook)(squared, coordinates, settings, theta)
-    record = assemble(squared, coordinates, outcome, settings, std_errors, origin())
-    return Fit(record, outcome.history, current_language())
+def _with_holdout_score(result: Fit, held: Rows) -> Fit:
+    record = result.record
+    score = held.reduce(partial(score_block, record)) if next(held.chunks(), None) else None
+    if not (score and score.rows):
+        raise InputError("fit.nothing_held_out")
+    return Fit(replace(record, holdout=score.measures(record.objective)), result.history, result.lang)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from downslope.costs.losses import LOSSES, Objective
 from downslope.descent.settings import METHODS, Settings
 from downslope.messages import InputError, first_few, unknown_name
 from downslope.rows.doubled import Floats
@@ -122,3 +123,16 @@ def start_vector(start: Start | None, names: Sequence[str], default: float = 0.0
     for name in values.keys() - set(names):
         raise InputError("fit.start_name", name=str(name), hint=unknown_name(str(name), names))
     return np.array([values.get(name, default) for name in names])
+
+
+def objective(loss: str, l1: float, l2: float, raw_penalty: bool, threshold: float | None, method: str) -> Objective:
+    choice("loss", loss, LOSSES)
+    not_negative("l1", l1)
+    not_negative("l2", l2)
+    if threshold is not None:
+        positive("huber_threshold", threshold)
+        if loss != "huber":
+            raise InputError("fit.threshold_needs_huber")
+    if l1 and method in ("momentum", "adam"):
+        raise InputError("fit.needs_method", option="l1", method=method, wanted="auto")
+    return Objective(loss, float(l1), float(l2), bool(raw_penalty), threshold)

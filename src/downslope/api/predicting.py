@@ -14,7 +14,8 @@ from downslope.messages import InputError, Message, first_few
 from downslope.results.record import Record
 from downslope.results.score import Score
 from downslope.rows.doubled import Floats
-from downslope.rows.passes import check_finite
+from downslope.rows.sources import check_finite
+from downslope.rows.sparse import NARROW_UP_TO, check_stored_values, is_sparse, sparse_slabs
 from downslope.rows.sums import slabs
 from downslope.tables import Block, Schema, is_table, open_new_rows
 
@@ -46,7 +47,10 @@ class _ArrayRows:
     rows_dropped: int = 0
 
     def __iter__(self) -> Iterator[_ArrayBatch]:
-        for slab in slabs(self.block, max(1, self.block.numbers.shape[1] // 8)):
+        block, width = self.block, self.block.numbers.shape[1]
+        for slab in (
+            sparse_slabs(block, width <= NARROW_UP_TO) if is_sparse(block.numbers) else slabs(block, width // 8 + 1)
+        ):
             yield _ArrayBatch(slab, np.ones(len(slab), dtype=bool))
 
     def notes(self) -> list[Message]:
@@ -101,14 +105,18 @@ def _read(schema: Schema, X: Any, y: Any, with_target: bool, reading: dict[str, 
     if with_target and y is None:
         raise InputError("fit.no_y")
     numbers = arrays.matrix(np.atleast_1d(X) if np.isscalar(X) else X)
-    if np.ndim(X) == 1 and len(numbers) == len(names):
+    if not is_sparse(X) and np.ndim(X) == 1 and len(numbers) == len(names):
         numbers = numbers.T  # one row
     if numbers.shape[1] != len(names):
         raise InputError("fit.wrong_width", given=numbers.shape[1], count=len(names), names=first_few(names))
-    array_rows = _ArrayRows(arrays.block_of(numbers, y))
+    array_rows = _ArrayRows(arrays.block_of(numbers, _target_values(y, schema)))
     for batch in array_rows:
-        check_finite(batch.block, names)
+        (check_stored_values if is_sparse(batch.block.numbers) else check_finite)(batch.block, names)
     yield array_rows
+
+
+def _target_values(y: Any, schema: Schema) -> Any:
+    return arrays.label_codes(y, schema.target) if y is not None and schema.target.levels else y
 
 
 def _for_every_row(batch: Batch, values: Floats) -> Floats:
@@ -131,19 +139,20 @@ class Predictor:
 
     def __call__(self, batch: Batch) -> dict[str, Floats]:
         record, block = self._record, batch.block
-        outside = (block.numbers < record.ranges[0]) | (block.numbers > record.ranges[1])
-        self._rows_outside += int(outside.any(axis=1).sum())
-        self._columns_outside |= outside.any(axis=0)
+        if not is_sparse(block.numbers):
+            outside = (block.numbers < record.ranges[0]) | (block.numbers > record.ranges[1])
+            self._rows_outside += int(outside.any(axis=1).sum())
+            self._columns_outside |= outside.any(axis=0)
         with np.errstate(all="ignore"):
             columns = {"prediction": record.model.predict(block)}
             if self._interval is not None and (inference := record.inference):
-                errors = np.hypot(
-                    record.model.prediction_errors(block, inference.covariance_root), inference.residual_sd
-                )
+                # A label has no spread about its probability to add: its interval is that of the probability.
+                noise = 0.0 if record.objective.loss == "logistic" else inference.residual_sd
+                errors = np.hypot(record.model.prediction_errors(block, inference.covariance_root), noise)
                 reach = inference.multiplier(self._interval) * errors
                 columns |= {"lower": columns["prediction"] - reach, "upper": columns["prediction"] + reach}
         self.rows_without_value += int(np.isnan(columns["prediction"]).sum()) if record.hypothesis else 0
-        return {name: _for_every_row(batch, values) for name, values in columns.items()}
+        return {name: _for_every_row(batch, record.response(values)) for name, values in columns.items()}
 
     def notes(self) -> list[Message]:
         numeric = [column.name for column in self._record.schema.features if column.kind != "category"]
@@ -172,7 +181,7 @@ class Comparison:
             predictor = Predictor(record, None)
             if given_apart:
                 prediction = np.concatenate([predictor(batch)["prediction"] for batch in rows])
-                yield arrays.vector("y", y, len(prediction)), prediction, None
+                yield arrays.vector("y", _target_values(y, record.schema), len(prediction)), prediction, None
             for batch in () if given_apart else rows:
                 weights = None if batch.block.weights is None else _for_every_row(batch, batch.block.weights)
                 yield _for_every_row(batch, batch.block.target), predictor(batch)["prediction"], weights
@@ -186,7 +195,17 @@ class Comparison:
         total = Score()
         for target, prediction, weights in self:
             known = ~np.isnan(target - prediction)
-            total += Score.of(target[known], prediction[known], None if weights is None else weights[known])
+            total += Score.of(
+                target[known], prediction[known], None if weights is None else weights[known], self._record.objective
+            )
         if not total.rows:
             raise InputError("model.nothing_to_score", notes=self.notes)
-        return {**total.measures(), "rows_used": total.rows, "rows_dropped": self.rows_dropped}
+        return {**total.measures(self._record.objective), "rows_dropped": self.rows_dropped}
+
+
+def predict(record: Record, X: Any, interval: float | None, reading: dict[str, Any]) -> tuple[Any, list[Message]]:
+    """The predictions, with two more columns if there is an `interval`, and what there is to say of them."""
+    with new_rows(record, X, **reading) as rows:
+        predictor = Predictor(record, interval)
+        table = np.concatenate([np.column_stack(list(predictor(batch).values())) for batch in rows])
+        return table[:, 0] if interval is None else table, [*rows.notes(), *predictor.notes()]

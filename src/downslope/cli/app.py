@@ -1,5 +1,8 @@
 """The `downslope` command. Each command's module imports the library only when it runs."""
 
+import io
+import sys
+
 import typer
 
 from downslope.cli.check import check
@@ -21,4 +24,7 @@ def downslope() -> None:
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):  # θ, ∂ and Chinese do not fit the code page that a pipe may default to
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     app(prog_name="downslope")

@@ -38,6 +38,13 @@ def fit(
     no_intercept: Annotated[bool, _model("--no-intercept", help="Fit no constant term.")] = False,
     formula: Annotated[str | None, _model(help="Terms as in R: 'log(y) ~ a*b + C(season)'.", metavar="TEXT")] = None,
     hypothesis: Annotated[str | None, _model(help="Any curve: 'a*(1 - exp(-b*x))'.", metavar="TEXT")] = None,
+    loss: Annotated[
+        str, _model(help="squared, huber (resists outliers) or logistic (two labels).", metavar="L")
+    ] = "squared",
+    l1: Annotated[float, _model("--l1", help="The lasso penalty, which sets coefficients to 0.", metavar="A")] = 0.0,
+    l2: Annotated[float, _model("--l2", help="The ridge penalty.", metavar="A")] = 0.0,
+    raw_penalty: Annotated[bool, _model("--raw-penalty", help="Penalise raw, not standardised, coefficients.")] = False,
+    huber_threshold: Annotated[float | None, _model(help="Fix Huber's δ, in the target's units.", metavar="D")] = None,
     method: flags.Method = None,
     rate: flags.Rate = None,
     steps: flags.Steps = None,
@@ -50,6 +57,9 @@ def fit(
     threads: flags.Threads = None,
     trace: flags.Trace = False,
     std_errors: Annotated[str, _output(help="classical, robust (HC1) or none.", metavar="KIND")] = "classical",
+    holdout: Annotated[
+        float | None, _output(help="Score on this share of rows, unseen by the fit.", metavar="F")
+    ] = None,
     save: Annotated[str | None, _output(help="Write the model to this JSON file.", metavar="FILE")] = None,
     json: Json = False,
     lang: Lang = None,
@@ -92,6 +102,12 @@ def fit(
                 intercept=not no_intercept,
                 formula=formula,
                 hypothesis=hypothesis,
+                loss=loss,
+                l1=l1,
+                l2=l2,
+                raw_penalty=raw_penalty,
+                huber_threshold=huber_threshold,
+                holdout=holdout,
                 method=method,
                 rate=rate,
                 steps=steps,

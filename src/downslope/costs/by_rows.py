@@ -90,11 +90,15 @@ class RowLoss(Smooth):
     local: Moments
     """The moments of the rows weighted by their curvature."""
     totals: Totals
+    theta: Floats
 
     def __init__(self, first: Quadratic, loss: Loss, kept: Indices) -> None:
         self.first, self.loss, self.kept = first, loss, kept
         self.passes, self.size = first.passes, first.size
         self.is_cheap = first.is_exact and not first.passes.rows.compiled and first.moments.rows < 100_000
+        self.label_share = float(
+            (first.moments.column_means[self.size] + first.basis.offsets[-1]) / first.basis.scale[-1]
+        )
         self.precision = Precision.DOUBLE
         self._measured_at: Floats | None = None
         self._factor: Factor | None = None
@@ -119,13 +123,17 @@ class RowLoss(Smooth):
         return self.totals.result
 
     def value_and_gradient(self, theta: Floats) -> tuple[float, Floats]:
-        gradient = self._sums(theta, None) / self.first.moments.weight
+        self.theta, gradient = theta, self._sums(theta, None) / self.first.moments.weight
         return float(self.totals.sums[0]) / self.first.moments.weight, gradient
 
     def at(self, theta: Floats, afresh: bool = False) -> Slope:
-        self._theta, weight, size = theta, self.first.moments.weight, self.size
+        self.theta, weight, size = theta, self.first.moments.weight, self.size
         fresh = self._measured_at is not None and self.largest_move(theta - self._measured_at) < _STALE_AFTER
-        if fresh and self.loss is logistic and self.precision is Precision.DOUBLE and not (afresh or self.is_cheap):
+        if self.loss is logistic and not (
+            theta.any() or afresh or self.is_cheap or self.precision is Precision.DOUBLED
+        ):
+            gradient, rounding = self._logistic_at_zero(), self.first.moments.rounding
+        elif fresh and self.loss is logistic and self.precision is Precision.DOUBLE and not (afresh or self.is_cheap):
             gradient, rounding = self._sums(theta, None) / weight, self.passes.gradient_rounding
         else:
             sums = self._sums(theta, self.precision)
@@ -140,6 +148,17 @@ class RowLoss(Smooth):
         )
         spread = min(np.sqrt(slope_squared) * self._shrinkage(), self.local.norms[size] * self._share)
         return Slope(float(value), gradient, rounding * np.sqrt(size) * spread, residual_noise * self._share)
+
+    def _logistic_at_zero(self) -> Floats:
+        """Every chance is then ½, so the first pass has told all."""
+        moments, basis, size = self.first.moments, self.first.basis, self.size
+        self.local = replace(moments, weight=moments.weight / 4, exact=None, rounding=self.passes.gradient_rounding)
+        self.totals = Totals(moments.weight * np.array([np.log(2), 0.25, self.label_share]), 0.0, None)
+        self._measured_at, self._factor = np.zeros(size), None
+        gradient: Floats = (
+            moments.column_means[:size] * (0.5 - basis.shift[-1]) - moments.means[size, :size] / basis.scale[-1]
+        )
+        return gradient
 
     @property
     def _share(self) -> float:
@@ -156,7 +175,7 @@ class RowLoss(Smooth):
             self._factor = factor_of(self.local, self.passes.basis.with_plain_target(), self.kept, distortion)
             if not self._factor:
                 self.sharpen()
-                self.at(self._theta)
+                self.at(self.theta)
         return self._factor, self._share
 
     def curvature(self, frame: Standardised) -> WholeCurvature:
@@ -181,7 +200,7 @@ class RowLoss(Smooth):
         factor = factor_of(rest, basis, self.kept, 1) if rest.weight else None
         if not (factor and factor.redundant):
             return False
-        direction = sum(heading[term] * combination for term, combination in factor.redundant.items())
+        direction = heading[list(factor.redundant)] @ np.array(list(factor.redundant.values()))
         rounding = 1e3 * float(resolution(self.first.moments, basis)[:-1] @ np.abs(direction))
         right, wrong = rows.reduce(partial(replace(self.task(direction), exactly=True).sides, rounding))
         return bool(right and not wrong)

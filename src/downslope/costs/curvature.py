@@ -21,7 +21,7 @@ class Curvature(Protocol):
     def times(self, vector: Floats) -> Floats: ...
 
     def solve(self, free: Indices, extra: Floats, right: Floats, floor: float) -> Floats:
-        """x, with (H + diag(extra))·x = right on the `free` entries and 0 elsewhere. `floor` is the noise in `right`."""
+        """x, with (H + diag(extra))·x = right on the `free` entries and 0 elsewhere. `floor` is `right`'s noise."""
 
     def flatness(self, free: Indices, extra: Floats) -> float | None:
         """An upper estimate of the norm of that matrix's inverse, if one can be had cheaply."""
@@ -53,7 +53,8 @@ class WholeCurvature:
     def flatness(self, free: Indices, extra: Floats) -> float | None:
         block = self._block(free, extra, 0)
         factor = float_factor(block, np.arange(len(free)), self.noise, np.zeros(len(free)))
-        return factor and factor.reach**2 / (1 - factor.distortion) / float(np.diag(block).min(initial=np.inf))
+        least = float(np.diag(block).min(initial=np.inf))
+        return factor.reach**2 / (1 - factor.distortion) / least if factor else None
 
 
 @dataclass(frozen=True)

@@ -89,7 +89,7 @@ class General(Landscape):
         self.loss = rows.loss if rows else squared
         values, vectors = np.linalg.eigh(first.moments.means[:size, :size] / (4 if self.loss is logistic else 1))
         columns = coordinates.products(vectors * np.sqrt(np.maximum(values, 0))) / scale
-        self.root = np.linalg.qr(np.vstack([columns.T, np.diag(np.sqrt(self.penalty.l2))]) * self.is_kept, mode="r")
+        self.root = np.linalg.qr(np.vstack([columns.T, np.diag(np.sqrt(self.penalty.l2))]) * self.is_kept).R
         self.reach = float(np.hypot(coordinates.target_spread, coordinates.target_offset)) / scale
         self.work = 100_000 + size * (first.moments.rows if rows else size)
 

@@ -46,7 +46,8 @@ class Huber:
 
 def sigmoid(h: Floats) -> Floats:
     small = np.exp(-np.abs(h))
-    return np.where(h >= 0, 1.0, small) / (1 + small)
+    chance: Floats = np.where(h >= 0, 1.0, small) / (1 + small)
+    return chance
 
 
 def logistic(h: Floats, y: Floats) -> Derivatives:

@@ -19,11 +19,13 @@ from downslope.rows.sparse import WideSparseRows
 class SparseLoss(Smooth):
     has_whole_curvature = False
     totals: Totals
+    theta: Floats
 
     def __init__(self, rows: WideSparseRows, loss: Loss) -> None:
         self.rows, self.loss, self.is_cheap = rows, loss, not rows.compiled
         self._weights = rows.weights.copy()  # times each row's curvature
         self._solves = 0
+        self.label_share = float(rows.marginals.column_means[-1])
 
     def _sums(self, theta: Floats, start: int, stop: int) -> Totals:
         rows = self.rows
@@ -35,6 +37,7 @@ class SparseLoss(Smooth):
         return totals_of(h[present], y[present], value[present], slope[present], weights[present], gradient)
 
     def at(self, theta: Floats) -> Slope:
+        self.theta = theta
         first, *rest = self.rows.map(partial(self._sums, theta))
         self.totals, weight = sum(rest, first), self.rows.marginals.weight
         return Slope(float(self.totals.sums[0]) / weight, self.totals.result / weight, 0.0, 0.0)

@@ -16,7 +16,7 @@ _FINAL_ROUNDING = 4 * ROUNDING
 
 
 class _Whitened:
-    """The cost, the direction and the judge of one run. It asks for another pass only when the error bound needs one."""
+    """The cost, the direction and the judge of one run. It asks for a pass only when the error bound needs one."""
 
     reading: Reading
 

@@ -91,7 +91,8 @@ class Landscape:
         if growth.max() > 1:
             fall, still_falling = run.history.cost[0] - run.cost, abs(float(run.history.gradient[-1] @ theta))
             place = Place.RUNAWAY if not still_falling < 1e-6 * fall else Place.LEVELS_OFF
-            return replace(run, place=place, involved=_places(growth > 1e-90))
+            outwards = (growth > 1e-90) & ~(run.history.gradient[-1] * theta > 0)
+            return replace(run, place=place, involved=_places(outwards))
         near_abyss = search.abyss is not None and np.all(np.abs(search.abyss - theta) <= 1e-9 * search.extent)
         if run.cost < BOTTOMLESS or near_abyss:
             outwards = _places(np.abs(theta) > 2 * np.abs(search.start))

@@ -7,15 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from downslope.costs.coordinates import Coordinates
-from downslope.costs.squared import SquaredCost
 from downslope.descent.loop import Status
 from downslope.descent.settings import Outcome, Settings
 from downslope.messages import InputError, Message
-from downslope.results import dependence
-from downslope.results.diagnostics import diagnose
-from downslope.results.inference import MOST_TERMS, has_constant, infer, null_cost
+from downslope.results.findings import Findings
 from downslope.results.model import LinearModel
-from downslope.results.record import Inference, Record
+from downslope.results.record import Record
 from downslope.rows.doubled import ROUNDING, Floats
 from downslope.tables.schema import Schema
 
@@ -59,79 +56,59 @@ def _equation(coordinates: Coordinates, outcome: Outcome, tol: float) -> _Equati
     return _Equation(exact.high * basis.units, abs(miss) / level, size / spread, level / spread)
 
 
-def _inference_and_remarks(
-    squared: SquaredCost, coordinates: Coordinates, outcome: Outcome, std_errors: str | None, origin: Origin
-) -> tuple[Inference | None, list[Message | None]]:
-    exact = dependence.exact_fit(squared, coordinates, outcome, origin.schema.target.name)
-    if std_errors is None or squared.moments.rows == len(squared.factor.kept):
-        return None, [exact]
-    if squared.size - 1 > MOST_TERMS:
-        return None, [exact, Message("remarks.too_wide", count=squared.size - 1, limit=MOST_TERMS)]
-    diagnostics = [] if exact else diagnose(squared, outcome, std_errors == "robust", origin.locate)
-    return infer(squared, outcome, std_errors, exact is not None), [exact, *diagnostics]
-
-
 def assemble(
-    squared: SquaredCost,
-    coordinates: Coordinates,
-    outcome: Outcome,
-    settings: Settings,
-    std_errors: str | None,
-    origin: Origin,
+    coordinates: Coordinates, outcome: Outcome, settings: Settings, findings: Findings, origin: Origin
 ) -> Record:
-    basis, moments, history = squared.basis, squared.moments, outcome.history
+    basis, marginals, history = coordinates.basis, findings.marginals, outcome.history
     equation, bound = _equation(coordinates, outcome, settings.tol), outcome.error_bound
-    theta, cost = equation.theta, coordinates.cost(outcome.cost)
+    theta, cost, remarks = equation.theta, coordinates.cost(outcome.cost), list(findings.remarks)
     if settings.method != "auto" and not settings.standardize:
         theta = np.append(np.zeros(coordinates.first), history.theta[-1])
-    theta[list(squared.factor.redundant)] = 0
+    theta[[*findings.dropped, *outcome.zeros[outcome.zeros > 0]]] = 0
     if settings.method == "auto":  # the last entry takes in the polish that was too small to count as a step
         history.cost[-1] = cost
         if history.step[-1] and not settings.standardize:
             history.theta[-1] = theta[coordinates.first :]
 
-    inference, remarks = None, [dependence.near_dependence(squared, coordinates)]
+    digits = 7
     if outcome.status is Status.CONVERGED:
         lost = (theta == 0) & (basis.uncentred(outcome.point.high) != 0) & (basis.units < 1e-290)
         if not np.isfinite(theta).all() or not math.isfinite(cost) or lost.any():
             raise InputError("fit.out_of_range")
-        inference, more = _inference_and_remarks(squared, coordinates, outcome, std_errors, origin)
-        remarks += more
+        digits = int(min(max(math.log10(equation.cancellation + 1) + 4, 6), 17))
         # The bound covers the printed equation too, unless float64 cannot hold that. It then covers `predict`.
-        holds = bound + equation.miss <= settings.tol
+        holds = bound + equation.miss <= settings.tol or bound == math.inf
         bound += equation.miss if holds else 0
         if not holds or ROUNDING * equation.cancellation > settings.tol * equation.level:
             remarks.append(Message("remarks.equation_cancels", error=ROUNDING * equation.cancellation))
     else:
         bound += equation.miss
 
-    baseline, residual_df = null_cost(squared), moments.rows - len(squared.factor.kept)
-    unexplained = outcome.cost / baseline if baseline > 0 else math.nan
-    adjustment = (moments.rows - has_constant(squared)) / residual_df if residual_df else math.nan
-    cancels = np.abs(outcome.point.high) @ moments.norms[: squared.size] > _CANCELLATION * coordinates.target_spread
+    size = np.abs(outcome.point.high) @ marginals.norms[: basis.terms.size]
+    dropped = {basis.terms.names[term - 1]: reason for term, reason in findings.dropped.items()}
     return Record(
         schema=origin.schema,
-        model=LinearModel(basis, outcome.point, bool(cancels)),
-        ranges=np.array([moments.low[:-1], moments.high[:-1]]),
+        model=LinearModel(basis, outcome.point, bool(size > _CANCELLATION * coordinates.target_spread)),
+        objective=findings.objective,
+        ranges=np.array([marginals.low[:-1], marginals.high[:-1]]),
         theta=theta,
         standardised_theta=history.theta[-1] if settings.standardize else None,
-        equation_digits=int(np.clip(np.log10(np.nan_to_num(equation.cancellation) + 1) + 4, 6, 17))
-        if outcome.status is Status.CONVERGED
-        else 7,
+        equation_digits=digits,
         method=settings.method,
         status=outcome.status,
         limit=outcome.limit,
         steps=int(history.step[-1]),
         error_bound=float(bound) if math.isfinite(bound) else None,
+        optimality=outcome.optimality,
         max_stable_rate=outcome.max_stable_rate,
         cost=float(cost),
-        r_squared=1 - unexplained,
-        adjusted_r_squared=1 - unexplained * adjustment,
-        rows_used=moments.rows,
+        r_squared=findings.r_squared,
+        adjusted_r_squared=findings.adjusted_r_squared,
+        rows_used=marginals.rows,
         rows_dropped=origin.rows_dropped,
-        dropped={**origin.left_out, **dependence.redundant_terms(squared, coordinates)},
+        dropped={**origin.left_out, **dropped},
         advice=outcome.advice,
         notes=origin.notes,
         remarks=tuple(filter(None, remarks)),
-        inference=inference,
+        inference=findings.inference,
     )

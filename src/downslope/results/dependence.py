@@ -2,40 +2,47 @@
 
 import numpy as np
 
-from downslope.costs.coordinates import Coordinates
 from downslope.costs.squared import SquaredCost
 from downslope.descent.settings import Outcome
 from downslope.messages import Message, first_few
-from downslope.rows.basis import Indices
 from downslope.rows.doubled import Floats
 
 _NOTABLE_INFLATION = 10  # times the standard error of an unrelated column: a variance inflation factor of 100
 
 
-def _parts(squared: SquaredCost, coordinates: Coordinates, combination: Floats, rounding: float) -> Indices:
-    """The terms that really take part in a combination, beyond what `rounding` could have put there."""
-    shares = np.abs(squared.basis.uncentred(combination)) * coordinates.spreads
-    return np.flatnonzero(shares > max(1e-8 * shares.max(), min(100 * rounding, shares.max() / 2)))
+def _significant(shares: Floats, least: float) -> Floats:
+    return np.where(shares > max(1e-8 * shares.max(), min(least, shares.max() / 2)), 1.0, 0.0)
 
 
-def redundant_terms(squared: SquaredCost, coordinates: Coordinates) -> dict[str, Message]:
+def _in_raw_terms(squared: SquaredCost, combination: Floats, rounding: float) -> Floats:
+    """A combination in raw powers, without the terms that are in it only by `rounding`."""
+    sizes = squared.moments.spreads if squared.basis.terms.intercept else squared.moments.norms
+    real = _significant(np.abs(combination) * np.append(1, sizes[1 : squared.size]), 100 * rounding)
+    raw: Floats = squared.basis.uncentred(combination * real)
+    bulk = np.abs(squared.basis.centred(np.abs(combination * real)))
+    return raw * (np.abs(raw) > 1e-8 * np.maximum(bulk, np.abs(squared.basis.uncentred(np.abs(combination * real)))))
+
+
+def redundant_terms(squared: SquaredCost) -> dict[int, Message]:
     terms, resolution, reasons = squared.basis.terms, squared.resolution()[:-1], {}
+    relations: dict[int, Floats] = {}
     for term, combination in squared.factor.redundant.items():
-        rounding = float(resolution @ np.abs(combination))
-        others = [
-            terms.names[other - 1] for other in _parts(squared, coordinates, combination, rounding) if other < term
-        ]
-        raw_size = np.abs(squared.basis.uncentred(np.abs(combination)))[0] + 1
-        needs_intercept = abs(squared.basis.uncentred(combination)[0]) > 1e-8 * raw_size
+        raw = _in_raw_terms(squared, combination, float(resolution @ np.abs(combination)))
+        for earlier, relation in reversed(relations.items()):  # a power's expansion may bring dropped ones back
+            if raw[earlier]:
+                change = raw[earlier] * relation
+                raw = (raw - change) * (np.abs(raw - change) > 1e-8 * np.abs(change))
+        relations[term] = np.append(raw[:term], np.eye(1, len(raw) - term))
+        others = [terms.names[other] for other in np.flatnonzero(raw[1:term])]
         if others:
-            parts = [Message("remarks.the_intercept")] * bool(needs_intercept) + first_few(others)
-            reasons[terms.names[term - 1]] = Message("remarks.redundant", parts=parts)
+            parts = [Message("remarks.the_intercept")] * bool(raw[0]) + first_few(others)
+            reasons[term] = Message("remarks.redundant", parts=parts)
         else:
-            reasons[terms.names[term - 1]] = Message("remarks.constant" if terms.intercept else "remarks.all_zero")
+            reasons[term] = Message("remarks.constant" if terms.intercept else "remarks.all_zero")
     return reasons
 
 
-def near_dependence(squared: SquaredCost, coordinates: Coordinates) -> Message | None:
+def near_dependence(squared: SquaredCost) -> Message | None:
     """Columns that the others almost give. Powers or levels of one column alone are not worth a remark."""
     terms, whitener = squared.basis.terms, squared.factor.whitener
     sizes = (squared.moments.spreads if terms.intercept else squared.moments.norms)[1 : squared.size]
@@ -47,7 +54,7 @@ def near_dependence(squared: SquaredCost, coordinates: Coordinates) -> Message |
     return Message("remarks.nearly_dependent", names=first_few(names), factor=float(f"{inflation.max():.2g}"))
 
 
-def exact_fit(squared: SquaredCost, coordinates: Coordinates, outcome: Outcome, target: str) -> Message | None:
+def exact_fit(squared: SquaredCost, outcome: Outcome, target: str) -> Message | None:
     """The target is itself redundant: what is left of it is within the rounding of the values."""
     if squared.moments.rows == len(squared.factor.kept):
         return Message("remarks.saturated", count=squared.moments.rows)
@@ -55,7 +62,7 @@ def exact_fit(squared: SquaredCost, coordinates: Coordinates, outcome: Outcome, 
     rounding = float(squared.resolution() @ np.abs(np.append(point, 1)))
     if np.sqrt(2 * outcome.cost) > rounding:
         return None
-    names = [squared.basis.terms.names[term - 1] for term in _parts(squared, coordinates, point, rounding)]
+    names = [squared.basis.terms.names[term] for term in np.flatnonzero(_in_raw_terms(squared, point, rounding)[1:])]
     if not names:
         return Message("remarks.constant_target", target=target)
     return Message("remarks.exact_fit", count=len(names), names=first_few(names), target=target)

@@ -7,7 +7,7 @@ import numpy as np
 from downslope.costs.squared import SquaredCost
 from downslope.descent.settings import Outcome
 from downslope.messages import Message
-from downslope.results.inference import residuals
+from downslope.results.inference import Residuals
 from downslope.rows.doubled import Floats
 
 _WHOLE_INPUT_VALUES = 2_000_000
@@ -75,7 +75,7 @@ def diagnose(squared: SquaredCost, outcome: Outcome, robust: bool, locate: Calla
         return []
     weights = squared.passes.weighing.weights(sample)
     roots = np.ones(len(sample)) if weights is None else np.sqrt(weights)
-    errors = residuals(squared, outcome.point, sample) * roots
+    errors = Residuals(squared.passes.weighing, outcome.point, factor.exact)(sample) * roots
     whitened = basis.combine(sample, factor.whitener) * roots[:, None]
     leverage = np.einsum("ij,ij->i", whitened, whitened) / moments.weight
     whole = len(sample) == moments.rows

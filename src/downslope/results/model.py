@@ -8,6 +8,7 @@ import numpy as np
 from downslope.results.fields import Fields, strict
 from downslope.rows.basis import MOST_DEGREE, Basis, Terms
 from downslope.rows.doubled import Doubled, Floats
+from downslope.rows.sparse import is_sparse
 from downslope.rows.sums import slabs
 from downslope.tables.schema import Block, Schema
 
@@ -55,6 +56,10 @@ class LinearModel:
         return self.basis.terms.intercept
 
     def predict(self, block: Block) -> Floats:
+        if is_sparse(block.numbers):
+            raw = self.basis.uncentred(self.point.high) * self.basis.units
+            prediction: Floats = block.numbers @ raw[1:] + (raw[0] + self.basis.shift[-1])
+            return prediction
         return np.concatenate([self._predict(slab) for slab in slabs(block, len(self.basis.terms.dense))])
 
     def _predict(self, block: Block) -> Floats:

@@ -3,17 +3,20 @@
 import json
 import math
 from collections.abc import Iterable
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from downslope.costs.losses import LOSSES, Objective
 from downslope.descent.loop import Limit, Status
 from downslope.descent.settings import METHODS
 from downslope.messages import InputError
 from downslope.results.fields import Fields, strict
 from downslope.results.model import LinearModel, Model
 from downslope.results.record import Inference, Record
+from downslope.results.score import MEASURES, strict_score
 from downslope.tables import Schema
 from downslope.tables.replace import StrPath, replacing
 
@@ -30,6 +33,7 @@ def _inference_document(inference: Inference) -> dict[str, Any]:
         "model_df": inference.model_df,
         "f_statistic": strict(inference.f_statistic),
         "exact_fit": inference.exact_fit,
+        "normal": inference.normal,
         "std_errors": strict(inference.errors),
         "covariance_root": strict(inference.covariance_root),
     }
@@ -45,7 +49,22 @@ def _inference(fields: Fields, size: int) -> Inference:
         model_df=fields.get("model_df", int),
         f_statistic=fields.number("f_statistic"),
         exact_fit=fields.get("exact_fit", bool),
+        normal=fields.get("normal", bool),
     )
+
+
+def _objective(fields: Fields, schema: Schema) -> Objective:
+    loss = fields.choice("loss", LOSSES)
+    if len(schema.target.levels) != (2 if loss == "logistic" else 0):
+        raise ValueError("loss")
+    l1, l2 = (float(fields.array(name, ())) for name in ("l1", "l2"))
+    threshold = float(fields.array("threshold", ())) if loss == "huber" else fields.get("threshold", None)
+    return Objective(loss, l1, l2, fields.get("raw_penalty", bool), threshold)
+
+
+def _score(fields: Fields) -> dict[str, Any]:
+    measures = {name: fields.number(name) for name in fields.document if name in MEASURES}
+    return measures | {"rows_used": fields.get("rows_used", int)}
 
 
 def _model(fields: Fields, schema: Schema) -> Model:
@@ -65,6 +84,7 @@ def _document(record: Record) -> dict[str, Any]:
         "coefficients": dict(zip(record.names, strict(record.theta[1:]), strict=True)),
         "schema": record.source.to_json(),
         **({"formula": record.design.to_json()} if record.design else {}),
+        "objective": asdict(record.objective),
         "ranges": strict(record.ranges),
         "model": {"kind": record.model.kind, **record.model.to_json()},
         "fit": {
@@ -73,6 +93,8 @@ def _document(record: Record) -> dict[str, Any]:
             "limit": record.limit,
             "steps": record.steps,
             "error_bound": record.error_bound,
+            "optimality": strict(record.optimality),
+            "holdout": record.holdout and strict_score(record.holdout),
             "cost": strict(record.cost),
             "r_squared": strict(record.r_squared),
             "adjusted_r_squared": strict(record.adjusted_r_squared),
@@ -107,6 +129,9 @@ def _record(file: Fields) -> Record:
         schema=schema,
         design=design,
         model=model,
+        objective=_objective(file.part("objective"), schema),
+        optimality=None if fit.get("optimality", float, int, None) is None else fit.number("optimality"),
+        holdout=fit.get("holdout", dict, None) and _score(fit.part("holdout")),
         ranges=file.array("ranges", (2, sum(column.kind != "category" for column in schema.features))),
         theta=np.array([file.number("intercept"), *map(coefficients.number, model.names)]),
         standardised_theta=standardised and fit.array("standardised_theta", (size - (not model.has_intercept),)),

@@ -1,10 +1,12 @@
 """What is known about a finished fit."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from downslope.costs.losses import Objective, sigmoid
 from downslope.descent.loop import Limit, Status
 from downslope.messages import Message
 from downslope.results.model import Model
@@ -33,18 +35,24 @@ class Inference:
     f_statistic: float
     exact_fit: bool
     """The residuals are only rounding, so no test means anything."""
+    normal: bool = False
+    """Whether tests and intervals use the normal distribution, and not Student's."""
+
+    @property
+    def _test_df(self) -> float:
+        return math.inf if self.normal else self.residual_df
 
     def t_values(self, theta: Floats) -> Floats:
         with np.errstate(all="ignore"):
             return np.full_like(theta, np.nan) if self.exact_fit else theta / self.errors
 
     def p_values(self, theta: Floats) -> Floats:
-        p_values: Floats = 2 * _special().stdtr(self.residual_df, -np.abs(self.t_values(theta)))
+        p_values: Floats = 2 * _special().stdtr(self._test_df, -np.abs(self.t_values(theta)))
         return p_values
 
     def multiplier(self, level: float) -> float:
         """How many standard errors a two-sided interval reaches."""
-        return float(-_special().stdtrit(self.residual_df, (1 - level) / 2))
+        return float(-_special().stdtrit(self._test_df, (1 - level) / 2))
 
     @property
     def f_p_value(self) -> float:
@@ -82,6 +90,11 @@ class Record:
     advice: tuple[Words, ...]
     remarks: tuple[Words, ...]
     inference: Inference | None
+    objective: Objective = field(default_factory=Objective)
+    optimality: float | None = None
+    """Where there is no error bound: how far the optimality conditions are from holding."""
+    holdout: dict[str, Any] | None = None
+    """The score on the rows that the fit did not see."""
     max_stable_rate: float | None = None
     notes: tuple[Words, ...] = ()
     """How the input was read."""
@@ -109,7 +122,11 @@ class Record:
     def has_intercept(self) -> bool:
         return self.model.has_intercept
 
+    def response(self, h: Floats) -> Floats:
+        """The prediction that the model's value stands for: a probability, for logistic loss."""
+        return sigmoid(h) if self.objective.loss == "logistic" else h
+
     @property
     def has_answer(self) -> bool:
         """Converged, or stopped where the user asked."""
-        return self.status is Status.CONVERGED or self.limit in (Limit.STEPS, Limit.MIN_DECREASE)
+        return self.status is Status.CONVERGED or self.limit in (Limit.STEPS, Limit.MIN_DECREASE, Limit.INTERRUPTED)

@@ -2,11 +2,17 @@
 
 import math
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
+from downslope.costs.losses import Huber, Objective, squared
+from downslope.results.fields import strict
+from downslope.results.record import Record
 from downslope.rows.doubled import Floats
+from downslope.tables.schema import Block
+
+MEASURES = ("rmse", "mae", "r_squared", "accuracy", "brier", "cost")
 
 
 @dataclass(frozen=True)
@@ -20,14 +26,27 @@ class Score:
     """Of the target about `mean`."""
     squared_error: float = 0.0
     absolute_error: float = 0.0
+    loss: float = 0.0
+    hits: float = 0.0
+    """For labels: the weight of the rows whose likelier label is the right one."""
 
     @classmethod
-    def of(cls, target: Floats, prediction: Floats, weights: Floats | None) -> Self:
+    def of(cls, target: Floats, prediction: Floats, weights: Floats | None, objective: Objective) -> Self:
         shares = np.ones(len(target)) if weights is None else weights.astype(np.float64)
         if not shares.any():
             return cls()
         mean, error = float(shares @ target / shares.sum()), target - prediction
-        sums = shares @ (target - mean) ** 2, shares @ error**2, shares @ np.abs(error)
+        if objective.loss == "logistic":
+            losses = -np.log(np.maximum(np.where(target == 1, prediction, 1 - prediction), 1e-16))
+        else:
+            losses = (Huber(objective.threshold) if objective.threshold else squared)(prediction, target).value
+        sums = (
+            shares @ (target - mean) ** 2,
+            shares @ error**2,
+            shares @ np.abs(error),
+            shares @ losses,
+            shares @ (np.abs(error) < 0.5),
+        )
         return cls(int(np.count_nonzero(shares)), float(shares.sum()), mean, *map(float, sums))
 
     def __add__(self, other: "Score") -> "Score":
@@ -40,13 +59,35 @@ class Score:
             self.variation + other.variation + self.weight * share * gap * gap,  # Chan's update
             self.squared_error + other.squared_error,
             self.absolute_error + other.absolute_error,
+            self.loss + other.loss,
+            self.hits + other.hits,
         )
 
-    def measures(self) -> dict[str, float]:
-        mean_square = self.squared_error / self.weight
+    def measures(self, objective: Objective) -> dict[str, Any]:
+        """`cost` is the mean loss, with no penalty."""
+        mean_square, common = (
+            self.squared_error / self.weight,
+            {"cost": self.loss / self.weight, "rows_used": self.rows},
+        )
+        if objective.loss == "logistic":
+            return {"accuracy": self.hits / self.weight, "brier": mean_square, **common}
+        r_squared = 1 - self.squared_error / self.variation if self.variation else math.nan
         return {
             "rmse": math.sqrt(mean_square),
             "mae": self.absolute_error / self.weight,
-            "r_squared": 1 - self.squared_error / self.variation if self.variation else math.nan,
-            "cost": mean_square / 2,
+            "r_squared": r_squared,
+            **common,
         }
+
+
+def strict_score(score: dict[str, Any]) -> dict[str, Any]:
+    return {name: strict(value) if name in MEASURES else value for name, value in score.items()}
+
+
+def score_block(record: Record, block: Block) -> Score:
+    """For rows that are encoded as the training table's were. One that has no prediction does not count."""
+    block = record.design(block) if record.design else block
+    prediction = record.response(record.model.predict(block))
+    known = np.flatnonzero(np.isfinite(block.target - prediction))
+    weights = None if block.weights is None else block.weights[known]
+    return Score.of(block.target[known], prediction[known], weights, record.objective)

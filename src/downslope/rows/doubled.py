@@ -148,4 +148,4 @@ def inner_products(left: Doubled, right: Doubled) -> Doubled:
 def summed_exactly(add_rows: Callable[[Floats], Any], values: Doubled) -> Doubled:
     """Apply `add_rows`, which only adds up chosen rows of its argument, with no rounding to speak of."""
     (first, second), (_, rest) = _slices(values, 52 - len(values).bit_length(), 2)
-    return Doubled.of_sum(add_rows(second), add_rows(rest)) + add_rows(first)
+    return Doubled.of_sum(add_rows(second), add_rows(rest)) + Doubled(add_rows(first))

@@ -1,17 +1,17 @@
 """The passes over all rows: their moments, and the gradient at a point."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations
 
 import numpy as np
 
-from downslope.messages import InputError, Message
+from downslope.messages import InputError
 from downslope.rows.basis import Basis, Terms, inverse_power_of_two
 from downslope.rows.doubled import DOUBLED_ROUNDING, ROUNDING, Doubled, Floats
-from downslope.rows.sources import Rows
+from downslope.rows.sources import Rows, check_finite  # noqa: F401
 from downslope.rows.sums import Precision, Sums, Weighing, column_ranges, gradient_sums, moment_sums
 from downslope.tables.schema import Block
 
@@ -85,7 +85,7 @@ class Passes:
         self._preview = rows.preview(max(_PREVIEW_VALUES // width, 4 * width if width <= _PILOT_TERMS else 128))
         low, high = column_ranges(self._preview)
         if not np.isfinite([low, high]).all():
-            raise refusal_of(rows.chunks(), terms.numeric_names)
+            rows.check_finite(terms.numeric_names)
         weights = np.ones(len(self._preview)) if self._preview.weights is None else self._preview.weights.astype(float)
         weight_scale = 1.0 if self._preview.weights is None else float(inverse_power_of_two(weights.max()))
         shares = weights * weight_scale / np.sum(weights * weight_scale)
@@ -101,8 +101,8 @@ class Passes:
         for _ in range(4):
             moments = self.moments(precision, self._pilot(precision))
             finite = np.isfinite(moments.means).all()
-            for chunk in () if finite else self.rows.chunks():
-                check_finite(chunk, self.terms.numeric_names)
+            if not finite:
+                self.rows.check_finite(self.terms.numeric_names)
             better = self._better_basis(moments)
             if finite and better is None:
                 return moments
@@ -147,7 +147,8 @@ class Passes:
     def _pilot(self, precision: Precision) -> Floats:
         """A rough fit to the preview. Moments of its residuals do not cancel near a perfect fit, as the target's do."""
         theta, dense = np.zeros(self.terms.size), self.terms.dense
-        if precision is Precision.DOUBLE and len(dense) <= min(_PILOT_TERMS, len(self._preview) // 2):
+        long = self.rows.count is None or self.rows.count > 4 * len(self._preview)
+        if precision is Precision.DOUBLE and len(dense) <= min(_PILOT_TERMS, len(self._preview) // 2) and long:
             first = 0 if self.terms.intercept else 1
             lines = self.basis.dense_terms(self._preview)[first:-1]
             gram = lines @ lines.T
@@ -171,20 +172,3 @@ class Passes:
         if np.any(np.abs(means) > tolerated * moments.spreads[linear] + spacing):
             return Basis.around(self.terms, basis.shift + means / basis.scale, low, high)
         return None
-
-
-def check_finite(block: Block, names: list[str]) -> None:
-    bad = ~np.column_stack([np.isfinite(block.numbers), np.isfinite(block.target)])
-    if bad.any():
-        row, column = np.argwhere(bad)[0]
-        in_target = column == block.numbers.shape[1]
-        value = block.target[row] if in_target else block.numbers[row, column]
-        place = Message("fit.in_y") if in_target else Message("fit.in_x", index=column, name=names[column])
-        raise InputError("fit.not_finite", value=float(value), row=block.positions[row], place=place)
-
-
-def refusal_of(blocks: Iterable[Block], names: list[str]) -> InputError:
-    """For rows that gave sums which are not finite. Raises the error for the first such value, if there is one."""
-    for block in blocks:
-        check_finite(block, names)
-    return InputError("fit.out_of_range")

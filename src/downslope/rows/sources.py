@@ -2,18 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from copy import copy
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Protocol, Self, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
+from downslope.messages import InputError, Message
 from downslope.rows.threads import map_in_order
 from downslope.tables.schema import Block
 
 COMPILE_FROM_VALUES = 2_000_000
 """Smaller inputs stay on NumPy, and compile nothing."""
 
-_CHUNK_VALUES, _CHUNK_ROWS = 2**22, range(4096, 2**19)
+_CHUNK_VALUES, _CHUNK_ROWS = 2**22, range(8192, 2**19)
 _RUN = 32  # a sample is made of runs of neighbouring rows, so that it shows serial correlation
 
 
@@ -37,9 +41,27 @@ def _joined(blocks: list[Block]) -> Block:
     )
 
 
-def _present(block: Block) -> Block:
-    """A row of weight 0 counts as absent."""
-    return block if block.weights is None or block.weights.all() else block.take(np.flatnonzero(block.weights))
+@dataclass(frozen=True)
+class Presence:
+    """Which rows count: those that `keep` marks, unless their weight is 0."""
+
+    keep: Callable[[Block], NDArray[np.bool_]] | None = None
+
+    def __call__(self, block: Block) -> Block:
+        if self.keep:
+            block = block.take(np.flatnonzero(self.keep(block)))
+        return block if block.weights is None or block.weights.all() else block.take(np.flatnonzero(block.weights))
+
+
+def check_finite(block: Block, names: list[str]) -> None:
+    if np.isfinite(block.numbers).all() and np.isfinite(block.target).all():
+        return
+    bad = ~np.column_stack([np.isfinite(block.numbers), np.isfinite(block.target)])
+    row, column = np.argwhere(bad)[0]
+    in_target = column == block.numbers.shape[1]
+    value = block.target[row] if in_target else block.numbers[row, column]
+    place = Message("fit.in_y") if in_target else Message("fit.in_x", index=column, name=names[column])
+    raise InputError("fit.not_finite", value=float(value), row=block.positions[row], place=place)
 
 
 def _runs(block: Block, first_row: int, stride: int) -> Block:
@@ -55,6 +77,15 @@ class Rows(ABC):
     compiled = False
     """Whether passes are long enough to repay the compiled kernels."""
     threads = 1
+    count: int | None = None
+    """How many rows there are at most, if that is known before a pass."""
+    present = Presence()
+
+    def keeping(self, keep: Callable[[Block], NDArray[np.bool_]]) -> Self:
+        """Some of these rows."""
+        chosen = copy(self)
+        chosen.present = Presence(keep)
+        return chosen
 
     @abstractmethod
     def blocks(self) -> Iterable[Block]: ...
@@ -75,8 +106,18 @@ class Rows(ABC):
             if self.compiled:  # equal shares for 2, 4 or 8 threads
                 count += -count % min(8, 2 ** (len(block) // 1024).bit_length())
             for start, stop in pairwise(len(block) * part // max(count, 1) for part in range(count + 1)):
-                if len(chunk := _present(block.take(slice(start, stop)))):
+                if len(chunk := self.present(block.take(slice(start, stop)))):
                     yield chunk
+
+    def check_finite(self, names: list[str]) -> None:
+        """Raise the error for the first value that is not finite, if there is one."""
+        for chunk in self.chunks():
+            check_finite(chunk, names)
+
+    def first_chunk(self) -> Block:
+        for chunk in self.chunks():
+            return chunk
+        raise InputError("fit.no_rows")
 
     def reduce(self, task: Callable[[Block], Result]) -> Result:
         """The sum of `task` over the chunks, added in pairs so that rounding grows only with the log of their count."""
@@ -90,18 +131,23 @@ class Rows(ABC):
             for _ in range((count & -count).bit_length() - 1):
                 result = partial.pop() + result
             partial.append(result)
+        if not partial:
+            raise InputError("fit.no_rows")
         return sum(reversed(partial[:-1]), partial[-1])
 
     def shuffled(self, size: int, random: np.random.Generator) -> Iterator[Block]:
         """Mini-batches without end. Each round takes every row once; a stream is shuffled within its blocks."""
         while True:
             for block in self.blocks():
-                order = random.permutation(len(block) if block.weights is None else np.flatnonzero(block.weights))
+                order = random.permutation(len(block))
                 for start in range(0, len(order), size):
-                    yield block.take(order[start : start + size])
+                    if len(batch := self.present(block.take(order[start : start + size]))):
+                        yield batch
 
 
 class RowsInMemory(Rows):
+    count: int
+
     def __init__(self, blocks: list[Block]) -> None:
         self._blocks = blocks
         self.count = sum(map(len, blocks))
@@ -112,14 +158,14 @@ class RowsInMemory(Rows):
 
     def preview(self, size: int) -> Block:
         sample = self.sample(size)
-        return sample if len(sample) else next(self.chunks()).take(slice(size))
+        return sample if len(sample) else self.first_chunk().take(slice(size))
 
     def sample(self, size: int) -> Block:
         stride = -(-self.count // size)
         if stride == 1:
-            return _present(_joined(self._blocks))
+            return self.present(_joined(self._blocks))
         starts = np.cumsum([0, *map(len, self._blocks)])
-        return _present(
+        return self.present(
             _joined([_runs(block, start, stride) for block, start in zip(self._blocks, starts, strict=False)])
         )
 
@@ -144,10 +190,10 @@ class StreamedRows(Rows):
             kept.append(_runs(block, rows, stride))
             rows += len(block)
             yield block
-        self._sample = _present(_joined(kept)) if kept else None
+        self._sample = self.present(_joined(kept)) if kept else None
 
     def preview(self, size: int) -> Block:
-        return RowsInMemory([next(self.chunks())]).sample(size)
+        return RowsInMemory([self.first_chunk()]).sample(size)
 
     def sample(self, size: int) -> Block:
         assert self._sample is not None

@@ -3,57 +3,85 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from downslope.messages import InputError
 from downslope.rows.basis import Basis, Terms
 from downslope.rows.doubled import Floats
-from downslope.rows.passes import Marginals, refusal_of
-from downslope.rows.sources import COMPILE_FROM_VALUES, Rows, RowsInMemory
+from downslope.rows.passes import Marginals
+from downslope.rows.sources import COMPILE_FROM_VALUES, Presence, Rows, RowsInMemory, check_finite
 from downslope.rows.threads import map_in_order
 from downslope.tables.schema import Block
+
+NARROW_UP_TO = 2000
 
 _PARTS = 8
 _SLAB_VALUES = 2**19
 
 
-def is_wide(rows: int, columns: int) -> bool:
-    """Whether the full moments, which bring an error bound and standard errors, would take too long."""
-    return columns > 2000 or (columns > 100 and rows * columns**2 > 5e10)
+def is_sparse(X: Any) -> bool:
+    return hasattr(X, "tocsr") and hasattr(X, "nnz")
 
 
 def expanded(block: Block) -> Block:
     """A few rows of a sparse block, with their zeros written out."""
-    X = block.numbers
+    X: Any = block.numbers
     numbers = np.zeros(X.shape)
-    numbers[np.repeat(np.arange(len(block)), np.diff(X.indptr)), X.indices] = X.data  # type: ignore[attr-defined]
+    numbers[np.repeat(np.arange(len(block)), np.diff(X.indptr)), X.indices] = X.data
     return replace(block, numbers=numbers)
 
 
-class NarrowSparseRows(Rows):
-    """Few columns: the passes for dense rows serve, on a cache's worth of rows at a time."""
+def check_stored_values(block: Block, names: list[str]) -> None:
+    X: Any = block.numbers
+    rows = np.searchsorted(X.indptr, np.flatnonzero(~np.isfinite(X.data)), "right") - 1
+    for row in np.union1d(rows, np.flatnonzero(~np.isfinite(block.target)))[:1]:
+        check_finite(expanded(block.take(slice(row, row + 1))), names)
+
+
+class SparseRows(Rows):
+    """With few columns the passes for dense rows serve, on a cache's worth of rows at a time."""
+
+    count: int
 
     def __init__(self, block: Block) -> None:
-        self._block, self.count = block, len(block)
-        self.compiled = self.count * block.numbers.shape[1] >= COMPILE_FROM_VALUES
+        self._block, (self.count, columns) = block, block.numbers.shape
+        self.is_wide = columns > NARROW_UP_TO or (columns > 100 and self.count * columns**2 > 5e10)
+        """Whether the full moments, which bring an error bound and standard errors, would take too long."""
+        self.compiled = (block.numbers.size if self.is_wide else self.count * columns) >= COMPILE_FROM_VALUES
 
     def blocks(self) -> Iterator[Block]:
-        rows = max(256, _SLAB_VALUES // (self._block.numbers.shape[1] + 1))
-        return (expanded(self._block.take(slice(start, start + rows))) for start in range(0, self.count, rows))
+        return sparse_slabs(self._block, expand=not self.is_wide)
 
     def preview(self, size: int) -> Block:
-        return expanded(RowsInMemory([self._block]).preview(size))
+        sample = self.sample(size)
+        return sample if len(sample) else self.first_chunk()
 
     def sample(self, size: int) -> Block:
-        return expanded(RowsInMemory([self._block]).sample(size))
+        return self.present(expanded(RowsInMemory([self._block]).sample(size)))
+
+    def weighted_block(self) -> Block:
+        """All the rows, with a weight of 0 for those that are not kept."""
+        block, keep = self._block, self.present.keep
+        return (
+            replace(block, weights=keep(block) * (1.0 if block.weights is None else block.weights)) if keep else block
+        )
+
+
+def sparse_slabs(block: Block, expand: bool) -> Iterator[Block]:
+    rows = max(256, _SLAB_VALUES // (block.numbers.shape[1] + 1)) if expand else _SLAB_VALUES
+    slabs = (block.take(slice(start, start + rows)) for start in range(0, len(block) or 1, rows))
+    return map(expanded, slabs) if expand else slabs
 
 
 class WideSparseRows:
     """Many columns: only products with a vector. Vectors have an entry for each term of `basis`."""
 
+    X: Any
+
     def __init__(self, block: Block, terms: Terms, threads: int, labels: bool) -> None:
-        self.X: Any = block.numbers
+        self.X = cast(Any, block.numbers)
         self.compiled = self.X.nnz >= COMPILE_FROM_VALUES
         self.threads, count = threads, _PARTS if self.compiled else 1
         self.parts = list(pairwise(len(block) * part // count for part in range(count + 1)))
@@ -63,7 +91,8 @@ class WideSparseRows:
 
         sums, weight, rows = self._column_sums(self.weights), float(self.weights.sum()), int(present.sum())
         if not (np.isfinite(sums[1]).all() and np.isfinite(target).all()):
-            raise refusal_of((expanded(block.take(row)) for row in self._suspects(target, present)), terms.names)
+            check_stored_values(Presence()(block), terms.names)
+            raise InputError("fit.out_of_range")
         has_zero = sums[3] < rows
         low = np.append(np.where(has_zero, np.minimum(sums[4], 0), sums[4]), target[present].min())
         high = np.append(np.where(has_zero, np.maximum(sums[5], 0), sums[5]), target[present].max())
@@ -85,10 +114,6 @@ class WideSparseRows:
         squares = np.array([weight, *sums[2] * self._scale**2, self.weights @ self.target**2]) / weight
         spreads = np.sqrt(np.maximum(squares - means**2, 0)) * np.append(False, high > low)
         self.marginals = Marginals(means, np.sqrt(squares), spreads, weight, rows, low, high)
-
-    def _suspects(self, target: Floats, present: Any) -> Iterator[slice]:
-        rows = np.searchsorted(self.X.indptr, np.flatnonzero(~np.isfinite(self.X.data)), "right") - 1
-        return (slice(row, row + 1) for row in np.union1d(rows[present[rows]], np.flatnonzero(~np.isfinite(target))))
 
     def _arrays(self) -> tuple[Any, Any, Any]:
         starts, columns = (index.view(f"u{index.itemsize}") for index in (self.X.indptr, self.X.indices))
@@ -158,6 +183,6 @@ class WideSparseRows:
             out[0] = sparse_kernels.gram_times(*self._arrays(), start, stop, weights, slopes, vector[0], out[1:])
             return out
 
-        total: Floats = sum(self.map(product))
+        total: Floats = np.sum(self.map(product), axis=0)
         total[1:] *= self._scale
         return total

@@ -67,9 +67,16 @@ class Sums:
 
 def column_ranges(block: Block) -> tuple[Floats, Floats]:
     """The least and greatest value of each numeric column, and then of the target."""
-    low = np.append(block.numbers.min(axis=0).astype(np.float64), block.target.min())
-    high = np.append(block.numbers.max(axis=0).astype(np.float64), block.target.max())
-    return low.astype(np.float64), high.astype(np.float64)
+    # NumPy is slow along the short axis of a few columns, so those are turned first.
+    lines = np.ascontiguousarray(block.numbers.T) if block.numbers.shape[1] < 32 else block.numbers.T
+    low, high = np.empty((2, len(lines) + 1))
+    low[:-1], low[-1], high[:-1], high[-1] = (
+        lines.min(axis=1),
+        block.target.min(),
+        lines.max(axis=1),
+        block.target.max(),
+    )
+    return low, high
 
 
 def slabs(block: Block, width: int) -> list[Block]:
@@ -192,7 +199,8 @@ def moment_sums(weighing: Weighing, theta: Floats, precision: Precision, chunk: 
     elif weighing.uses_kernels(chunk) and size <= TILED_UP_TO and precision is Precision.DOUBLE:
         sums = _tiled_moments(weighing, theta, chunk)
     elif weighing.uses_kernels(chunk):
-        sums = _over_slabs(partial(_blas_moments, weighing, theta, precision), chunk, _slab_rows(size))
+        rows = _slab_rows(size) * (2 if precision is Precision.SINGLE else 1)
+        sums = _over_slabs(partial(_blas_moments, weighing, theta, precision), chunk, rows)
     else:
         sums = _over_slabs(partial(_numpy_moments, weighing, theta), chunk, _slab_rows(size))
     pairs = [table if precision is Precision.DOUBLED else table.high for table in _pair_weights(chunk, weighing)]

@@ -1,12 +1,14 @@
 """A fit as the JSON that `--json` prints."""
 
 import math
+from dataclasses import asdict
 from typing import Any
 
 from downslope.descent.history import History
 from downslope.messages import Message
 from downslope.results.fields import strict
 from downslope.results.record import Record
+from downslope.results.score import strict_score
 from downslope.rows.doubled import Floats
 from downslope.show.summary import remarks, verdict
 
@@ -53,6 +55,12 @@ def fit_document(record: Record) -> dict[str, Any]:
             "f_statistic": strict(inference.f_statistic),
             "f_p_value": strict(inference.f_p_value),
         }
+    if not record.objective.is_least_squares:
+        document |= {"objective": asdict(record.objective), "optimality": strict(record.optimality)}
+    if labels := record.schema.target.levels:
+        document["labels"] = list(labels)
+    if record.holdout:
+        document["holdout"] = strict_score(record.holdout)
     if record.design:
         document["formula"] = record.design.formula.text
     if record.hypothesis:
@@ -81,5 +89,4 @@ def history_document(history: History) -> list[dict[str, Any]]:
 
 
 def score_document(record: Record, score: dict[str, Any], notes: list[Message]) -> dict[str, Any]:
-    measures = {name: strict(value) if isinstance(value, float) else value for name, value in score.items()}
-    return {"target": record.target, **measures, "remarks": list(map(str, notes))}
+    return {"target": record.target, **strict_score(score), "remarks": list(map(str, notes))}

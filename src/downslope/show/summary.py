@@ -10,6 +10,7 @@ from downslope.descent.history import History
 from downslope.descent.loop import Status
 from downslope.messages import Message, plain
 from downslope.results.record import Record
+from downslope.results.score import MEASURES
 from downslope.show.layout import Grid, Part, number
 
 _LINE_WIDTH = 100
@@ -25,7 +26,7 @@ def equation(record: Record) -> list[str]:
     terms = [
         f"{'-' if value < 0 else '+'} {number(abs(value), digits)}·{plain(name)}"
         for name, value in zip(record.names, record.theta[1:], strict=True)
-        if name not in record.dropped
+        if name not in record.dropped and (value or not record.objective.l1)
     ]
     if len(terms) > _EQUATION_TERMS:
         terms[_EQUATION_TERMS // 2 :] = ["+ …"]
@@ -34,6 +35,8 @@ def equation(record: Record) -> list[str]:
     else:
         terms[0] = terms[0].removeprefix("+ ").replace("- ", "-", terms[0].startswith("- "))
     lines = [f"{plain(record.target)} = {terms[0]}"]
+    if labels := record.schema.target.levels:
+        lines = [str(Message("summary.chance", target=record.target, label=labels[1])), f"h = {terms[0]}"]
     for term in terms[1:]:
         if cell_len(lines[-1] + term) >= _LINE_WIDTH:
             lines.append("   ")
@@ -53,7 +56,7 @@ def coefficient_table(record: Record) -> Grid:
     if inference and not inference.exact_fit:
         reach = inference.multiplier(0.95) * inference.errors
         columns[f"{inference.kind}_error"] = [number(value, 4) for value in inference.errors]
-        columns["t"] = [
+        columns["z" if inference.normal else "t"] = [
             "" if math.isnan(t) else f"{t:.2f}" if abs(t) < 1e5 else f"{t:.2e}" for t in inference.t_values(theta)
         ]
         columns["p"] = [_p_value(value) for value in inference.p_values(theta)]
@@ -88,9 +91,10 @@ def _near_one(value: float) -> str:
 
 
 def statistics(record: Record) -> list[str]:
-    lines = [Message("summary.cost", cost=number(record.cost), count=record.rows_used, r2=_near_one(record.r_squared))]
+    key = "summary.logistic_cost" if record.objective.loss == "logistic" else "summary.cost"
+    lines = [Message(key, cost=number(record.cost), count=record.rows_used, r2=_near_one(record.r_squared))]
     inference = record.inference
-    if inference and not inference.exact_fit:
+    if inference and not (inference.exact_fit or inference.normal):
         lines.append(
             Message(
                 "summary.residual_sd",
@@ -110,7 +114,31 @@ def statistics(record: Record) -> list[str]:
                     p=p_value.replace("<", "< ") if "<" in p_value else f"= {p_value}",
                 )
             )
-    return list(map(str, lines))
+    if record.holdout:
+        measures = [" ".join(row) for row in _measures(record.holdout) if row[1]]
+        lines.append(Message("summary.holdout", count=record.holdout["rows_used"], measures=measures))
+    return [*_objective(record), *map(str, lines)]
+
+
+def _objective(record: Record) -> list[str]:
+    """What was minimised, unless it is the usual cost."""
+    objective = record.objective
+    if objective.is_least_squares:
+        return []
+    theta = "θ" if objective.raw_penalty else "Dθ"
+    parts = [str(Message(f"summary.{objective.loss}_loss", threshold=number(objective.threshold or 0, 4)))]
+    parts += [f"{objective.l1:g}·‖{theta}‖₁"] * bool(objective.l1) + [f"({objective.l2:g}/2)·‖{theta}‖²"] * bool(
+        objective.l2
+    )
+    notes = [Message("summary.standardised_penalty")] * (objective.is_penalised and not objective.raw_penalty)
+    notes += [Message("summary.no_p_values")] * objective.is_penalised
+    if objective.l1:
+        notes.append(Message("summary.zeros", count=int(np.sum(record.theta[1:] == 0)), total=len(record.names)))
+    return [f"J = {' + '.join(parts)}", *map(str, notes)]
+
+
+def _measures(score: dict[str, Any]) -> list[list[str]]:
+    return [[str(Message(f"model.{name}")), number(score[name], 5)] for name in MEASURES if name in score]
 
 
 def verdict(record: Record) -> list[str]:
@@ -119,8 +147,12 @@ def verdict(record: Record) -> list[str]:
         digits = int(np.clip(-math.log10(bound or 1e-15), 0, 15))
         lines = [Message("verdict.converged", steps=steps)]
         lines += [Message("verdict.digits", count=digits)] if bound is not None else []
+        if record.optimality is not None:
+            lines.append(Message("verdict.optimal", violation=max(record.optimality, 1e-16)))
     elif record.status is Status.STALLED and record.hypothesis:
         lines = [Message("hypothesis.stalled", steps=steps)]
+    elif record.status is Status.NO_MINIMUM and record.hypothesis:
+        lines = [Message("verdict.falls_without_end", steps=steps)]
     elif record.status is Status.STOPPED:
         lines = [Message(f"verdict.stopped_{record.limit}", steps=steps)]
     else:
@@ -142,15 +174,14 @@ def remarks(record: Record) -> list[str]:
 
 
 def summary(record: Record) -> list[Part]:
-    if record.status is Status.DIVERGED or (record.hypothesis and record.status is Status.STALLED):
+    if record.status in (Status.DIVERGED, Status.NO_MINIMUM) or (record.hypothesis and record.status is Status.STALLED):
         return [verdict(record), [str(Message("summary.last_values"))], coefficient_table(record), statistics(record)]
     return [equation(record), coefficient_table(record), statistics(record), verdict(record)]
 
 
 def score_table(record: Record, score: dict[str, Any]) -> Grid:
     title = Message("model.scored", count=score["rows_used"], target=record.target)
-    rows = [[str(Message(f"model.{name}")), number(value)] for name, value in score.items() if isinstance(value, float)]
-    return Grid([str(title), ""], rows)
+    return Grid([str(title), ""], _measures(score))
 
 
 def _round_steps(steps: list[int]) -> list[int]:

@@ -50,17 +50,19 @@ def open_table(
     na: Names = (),
     progress: Progress | None = None,
     picker: Picker | None = None,
+    labels: bool = False,
     **reading: Any,
 ) -> "Table":
     """Choose and encode the columns of `source`. `reading` holds fields of `ReadOptions`.
 
-    `target` and `weights` are column names or, with a frame, arrays of its length.
+    `target` and `weights` are column names or, with a frame, arrays of its length. With `labels`, the target has
+    two levels, which are read as 0 and 1.
     """
     from downslope.tables.table import Table
 
     lists = {"features": _texts(features), "exclude": _texts(exclude), "categorical": _texts(categorical)}
     roles = {"target": target, "weights": weights}
-    return Table(source, roles, lists, _marks(na), ReadOptions(**reading), progress, picker)
+    return Table(source, roles, lists, _marks(na), ReadOptions(**reading), progress, picker, labels)
 
 
 def open_new_rows(

@@ -22,6 +22,7 @@ class Request:
     candidates: list[str]
     named: frozenset[str]
     categorical: list[str]
+    has_labels: bool = False
 
     @property
     def columns(self) -> list[str]:
@@ -80,7 +81,7 @@ def is_settled(profiles: Iterable[Profile], source: Source) -> bool:
 def choose(request: Request, profiles: Mapping[str, Profile], source: Source) -> tuple[list[str], dict[str, Message]]:
     """The features, and why each other candidate is left out."""
     for name, role in ((request.target, "target"), (request.weights, "weights")):
-        if name is not None:
+        if name is not None and not (role == "target" and request.has_labels):
             _require_numbers(profiles[name], role, source)
     left_out = {}
     for name in request.candidates:

@@ -54,7 +54,9 @@ class Encoder:
         self._source, self._target, self._weights, self._na = source, target, weights, na
         self.categories = [column for column in features if column.kind == "category"]
         self._width = len(features) - len(self.categories)
-        self._numeric = [column for column in (*features, target, weights) if column and column.kind != "category"]
+        self._numeric = [column for column in features if column.kind != "category"] + [
+            c for c in (target, weights) if c
+        ]
         self._codes = [_code_table(column.levels) for column in self.categories]
 
     @property
@@ -109,6 +111,8 @@ class Encoder:
         return Block(values[:, : self._width], codes, target, values[:, -1] if self._weights else None, positions)
 
     def _numbers(self, column: Column, read: pl.Series, start: int) -> pl.Series:
+        if column.kind == "category":
+            return self._label_codes(column, read, start)
         is_date = column.kind == "date"
         values = cells.dates(read, column.date_order) if is_date else cells.numbers(read, column.decimal, self._na)
         if self._na and read.dtype == pl.String:
@@ -122,6 +126,17 @@ class Encoder:
                 key = "stray_in_dates" if is_date else "stray" if other_mark.null_count() else "stray_mark"
                 raise InputError(f"tables.{key}", name=column.name, value=value[:60], place=place, mark=column.decimal)
         return values
+
+    def _label_codes(self, column: Column, read: pl.Series, start: int) -> pl.Series:
+        """A target's two labels, as 0 and 1."""
+        labels = cells.labels(read, self._na, "NA" in column.levels)
+        codes = labels.replace_strict(*_code_table(column.levels), default=None, return_dtype=pl.Int32)
+        for row in (codes.is_null() & labels.is_not_null()).arg_true()[:1]:
+            place = self._source.locate(start + row)
+            raise InputError(
+                "tables.third_label", name=column.name, value=labels[row][:60], place=place, labels=column.levels
+            )
+        return codes.cast(pl.Float64)
 
     def _refuse(
         self, key: str, column: Column, bad: NDArray[np.bool_], values: NDArray[np.float64], start: int

@@ -72,7 +72,7 @@ def missing_codes(block: Block, schema: Schema) -> list[Message]:
     """A caution for a value such as −999 that recurs, at least twice as far out as any other in its column."""
     names = [column.name for column in (*schema.features, schema.target) if column.kind != "category"]
     found: dict[str, list[str]] = {}
-    for name, values in zip(names, (*block.numbers.T, block.target), strict=True):
+    for name, values in zip(names, (*block.numbers.T, block.target), strict=False):
         for extreme in {float(values.min()), float(values.max())}:
             if _CODE.fullmatch(code := str(extreme).removesuffix(".0")):
                 others = values[values != extreme]

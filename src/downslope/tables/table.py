@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from downslope.messages import InputError, Message
+from downslope.messages import InputError, Message, first_few
 from downslope.tables.choice import Request, choose, find_all, is_settled
 from downslope.tables.encoder import UNSEEN, Encoder, Tally
 from downslope.tables.notes import cautions, missing_codes, reading_notes, sum_row, total_labels
@@ -28,6 +28,7 @@ class Table(Reader):
         options: ReadOptions,
         progress: Progress | None,
         picker: Picker | None = None,
+        labels: bool = False,
     ) -> None:
         """`roles` holds the target and the weights; `lists` holds features, exclude and categorical."""
         names, arrays = _named_roles(source, roles)
@@ -46,7 +47,7 @@ class Table(Reader):
             if picker:
                 found = {option: find_all(self._source, given, option) for option, given in asked.items()}
                 asked |= picker.pick(self._source.names, found)
-            request = Request.resolve(self._source, asked)
+            request = replace(Request.resolve(self._source, asked), has_labels=labels)
             self._notes = [] if asked["target"] else [Message("tables.default_target", name=request.target)]
             self._plan(request, weights_are_named=request.weights not in arrays)
             if self.in_memory:
@@ -110,7 +111,8 @@ class Table(Reader):
             column = conventions.column(profiles[name])
             return column if column.kind != "category" else Column(name, decimal=conventions.decimal(profiles[name]))
 
-        target, weights = numeric(request.target), numeric(request.weights) if request.weights else None
+        target = _two_labels(profiles[request.target]) if request.has_labels else numeric(request.target)
+        weights = numeric(request.weights) if request.weights else None
         features = [conventions.column(profiles[name]) for name in chosen]
         while True:
             features = self._with_levels(features, target, weights, profiles)
@@ -133,8 +135,10 @@ class Table(Reader):
     def _survey(self, request: Request) -> tuple[Chunk, dict[str, Profile]]:
         """The first chunk, and profiles of the columns: from that chunk alone, if it leaves no doubt."""
 
+        categorical = [*request.categorical, *[request.target] * request.has_labels]
+
         def profiles_of(chunks: Iterable[Chunk]) -> dict[str, Profile]:
-            return survey(self._source, chunks, request.columns, self._na, request.categorical, request.target)
+            return survey(self._source, chunks, request.columns, self._na, categorical, request.target)
 
         if self.in_memory:
             self._chunks = list(self._source.chunks())
@@ -198,6 +202,13 @@ def _named_roles(source: Any, roles: Mapping[str, Any]) -> tuple[dict[str, list[
         name = unused(own if isinstance(own, str) and own.strip() else "y" if role == "target" else role, taken)
         names[role], arrays[name] = [name], given
     return names, arrays
+
+
+def _two_labels(profile: Profile) -> Column:
+    levels = _in_order(set(profile.levels))
+    if len(levels) != 2:
+        raise InputError("tables.not_two_labels", name=profile.name, count=len(levels), labels=first_few(levels))
+    return Column(profile.name, "category", levels)
 
 
 def _require_rows(tally: Tally) -> None:

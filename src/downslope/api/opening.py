@@ -1,0 +1,80 @@
+"""The user's data, whatever its kind, opened as rows."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from downslope.api import arrays, options
+from downslope.messages import InputError, Message
+from downslope.results.assemble import Origin
+from downslope.results.diagnostics import sample_size
+from downslope.rows.sources import Rows, RowsInMemory, StreamedRows
+from downslope.rows.sparse import SparseRows, is_sparse
+from downslope.tables import Progress, Schema, is_table, open_table
+
+if TYPE_CHECKING:
+    from downslope.api.written import Written
+
+
+@dataclass(frozen=True)
+class Data:
+    """What `fit` was told about its data."""
+
+    X: Any
+    y: Any
+    weights: Any
+    columns: dict[str, Any]
+    """target, features, exclude, categorical and na."""
+    reading: dict[str, Any]
+    has_labels: bool
+    """Whether the target is one of two labels, and not a number."""
+    written: "Written | None"
+    progress: Progress | None
+
+
+class Opened(NamedTuple):
+    rows: Rows
+    schema: Schema
+    origin: Callable[[], Origin]
+    """What there is to say of the rows, once they have been read."""
+
+
+@contextmanager
+def opened(data: Data) -> Iterator[Opened]:
+    if not is_table(data.X):
+        yield _array(data)
+        return
+    columns = dict(data.columns)
+    if data.y is not None:
+        if columns["target"] is not None:
+            raise InputError("fit.target_twice")
+        columns["target"] = data.y
+    choices = {"weights": data.weights, "labels": data.has_labels, "picker": data.written, **columns}
+    with open_table(data.X, progress=data.progress, **choices, **data.reading) as table:
+        width = len(table.schema.features) + 1
+        rows = RowsInMemory(list(table.blocks())) if table.in_memory else StreamedRows(table.blocks, sample_size(width))
+
+        def origin() -> Origin:
+            return Origin(table.schema, table.rows_dropped, table.left_out, tuple(table.notes()), table.locate)
+
+        yield Opened(rows, table.schema, origin)
+
+
+def _array(data: Data) -> Opened:
+    options.refuse_for_arrays(data.columns | data.reading)
+    numbers, y = arrays.matrix(data.X), data.y
+    if y is None:
+        raise InputError("fit.no_y")
+    schema = arrays.schema_of(numbers.shape[1])
+    if data.has_labels and numbers.shape[0]:
+        schema = replace(schema, target=arrays.label_column(y))
+        y = arrays.label_codes(y, schema.target)
+    block = arrays.block_of(numbers, y, data.weights)
+    if not len(block) or (block.weights is not None and not block.weights.any()):
+        raise InputError("fit.no_rows")
+    rows = SparseRows(block) if is_sparse(numbers) else RowsInMemory([block])
+    if data.written:
+        data.written.refuse(sparse=is_sparse(numbers))
+        schema = data.written.for_arrays(rows, schema)
+    return Opened(rows, schema, lambda: Origin(schema, 0, {}, (), lambda row: Message("fit.row", row=row)))

@@ -1,0 +1,42 @@
+"""Which rows are held out. It depends only on a row's position and the seed, so a stream needs no memory of it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from downslope.tables.schema import Block
+
+
+@dataclass(frozen=True)
+class Holdout:
+    """One row, chosen at random, from each stretch of 1/fraction rows: the share is exact, even in sorted data."""
+
+    fraction: float
+    seed: int
+
+    def held(self, block: Block) -> NDArray[np.bool_]:
+        positions = np.asarray(block.positions, dtype=np.int64)
+        # Count whichever side is the smaller, so that every stretch has a choice of rows.
+        share = min(self.fraction, 1 - self.fraction)
+        length = min(1 / share, 2.0**52)
+        stretch = np.floor(positions / length)
+        stretch += (positions >= np.ceil((stretch + 1) * length)) * 1 - (positions < np.ceil(stretch * length))
+        first, stop = (np.ceil(edge * length).astype(np.int64) for edge in (stretch, stretch + 1))
+        key = np.random.SeedSequence(self.seed).generate_state(1, np.uint64)
+        chosen = first + (_scrambled(stretch.astype(np.uint64) + key) % (stop - first).astype(np.uint64)).astype(
+            np.int64
+        )
+        held: NDArray[np.bool_] = (positions == chosen) == (self.fraction <= 0.5)
+        return held
+
+    def seen(self, block: Block) -> NDArray[np.bool_]:
+        return ~self.held(block)
+
+
+def _scrambled(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """The output function of SplitMix64."""
+    values = values * np.uint64(0x9E3779B97F4A7C15)
+    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return values ^ (values >> np.uint64(31))

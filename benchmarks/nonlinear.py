@@ -60,7 +60,7 @@ def run(quick):
     warnings.simplefilter("ignore")  # a failure shows as 0 digits
     problems, scores, seconds = json.loads((DATA / "certified.json").read_text()), {}, {}
     for name, problem in problems.items():
-        entries = contestants(problem, pandas.read_csv(DATA / f"{name}.csv", float_precision="round_trip"))
+        entries = contestants(problem, pandas.read_csv(DATA / f"{name}.csv"))
         if not scores:
             header("Problem", "Start", *entries)
         certified = np.array(list(problem["parameters"].values()), dtype=float)

@@ -10,9 +10,11 @@ import numpy as np
 
 from downslope.api import options
 from downslope.api.starts import DEFAULT_STARTS, MOST_STARTS, Ranges, drawn_starts, names_from, read_ranges
-from downslope.calculus.problem import expression_problem
+from downslope.calculus.definitions import Definitions
+from downslope.calculus.notation import Notation
+from downslope.calculus.parser import parse
 from downslope.calculus.source import python, without_short_sums
-from downslope.calculus.tree import Expr, Sum, contains, free_indices, symbols
+from downslope.calculus.tree import Deriv, Expr, Prime, Sum, contains, free_indices, symbols
 from downslope.costs.surface import ExpressionSurface, FunctionSurface, Surface
 from downslope.descent.history import History
 from downslope.descent.landscape import Landscape
@@ -26,7 +28,7 @@ from downslope.show import valleys as shown
 from downslope.show.layout import Page
 from downslope.show.summary import trace
 
-MOST_VARIABLES = 1000
+MOST_SYMBOLS, MOST_VARIABLES = 50, 1000  # of an expression, and of a function
 
 
 class Minimization:
@@ -136,12 +138,20 @@ def _surface(expression: Any, gradient: Any, start: Any, ranges: Any) -> tuple[S
         if gradient is not None:
             raise InputError("minimize.gradient_is_derived")
         named = names_from(start, ranges) if any(isinstance(each, str | Mapping) for each in (start, ranges)) else []
-        problem = expression_problem(expression, [name for name in named if name.isalpha() and name in expression])
-        expr = without_short_sums(problem.subject)
+        notes: list[Message] = []
+        notation = Notation.of(expression, defined=named)  # a name that the start spells out is no product
+        tree = parse(expression, notation=notation, note=notes.append)
+        if contains(tree, (Deriv, Prime)):
+            raise InputError("minimize.has_derivative")
+        expr = without_short_sums(Definitions.around([tree]).written_out(tree, note=notes.append))
         if contains(expr, Sum) or free_indices(expr):
             raise InputError("minimize.open_sum")
         variables = sorted(dict(symbols(expr)), key=lambda var: (var.name, len(python(var)), python(var)))
-        notes = [note for note in problem.notes if note.key != "derive.absent"]
+        if not variables:
+            raise InputError("minimize.no_variable")
+        if len(variables) > MOST_SYMBOLS:
+            raise InputError("minimize.too_many_variables", count=len(variables), limit=MOST_SYMBOLS)
+        notes = [note for place, note in enumerate(notes) if note not in notes[:place]]
         return ExpressionSurface(expr, variables), list(map(python, variables)), notes
     if not callable(expression):
         raise InputError("minimize.not_a_cost", kind=type(expression).__name__)

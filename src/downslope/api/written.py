@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 
@@ -16,12 +16,11 @@ from downslope.descent.curve import Curve
 from downslope.descent.settings import Settings
 from downslope.messages import InputError, Message, current_language
 from downslope.results.assemble import Origin
-from downslope.results.curve_record import curve_record
+from downslope.results.curve_record import curve_record, named_values
 from downslope.results.diagnostics import sample_size
 from downslope.results.formula import as_written
 from downslope.rows.design import Design
 from downslope.rows.doubled import Floats
-from downslope.rows.passes import check_finite
 from downslope.rows.sources import Rows, RowsInMemory, StreamedRows
 from downslope.tables import Block, Column, Schema
 
@@ -65,8 +64,7 @@ class Written:
         names = [column.name for column in schema.features]
         if self.pick([*names, "y"], {"target": ["y"], "exclude": [], "categorical": []})["categorical"]:
             raise InputError("formula.category_in_array")
-        for chunk in rows.chunks():
-            check_finite(chunk, names)
+        rows.check_finite(names)
         return schema
 
 
@@ -105,14 +103,17 @@ class WrittenFormula(Written):
             made = _rows_of(design, rows, lambda row: origin().locate(row))
             return linear(made, design.schema, lambda: replace(origin(), schema=design.schema), design.intercept)
 
-        plain = design = Design(self.terms, schema, intercept and self.terms.intercept)
-        if shift and plain.shiftable:
-            design = plain.centred(rows.preview(_PREVIEW_ROWS))
+        plain = Design(self.terms, schema, intercept and self.terms.intercept)
+        losses = plain.losses(rows.preview(_PREVIEW_ROWS)) if plain.degrees else {}
+        shifts = {name: middle for name, (middle, digits) in losses.items() if digits > 3 and name in plain.shiftable}
+        design = replace(plain, shifts=shifts) if shift and shifts else plain
         result = fitted(design)
-        record, history = as_written(result.record, result.history, design)
-        if any(record.theta[1 + record.names.index(name)] for name in record.dropped if name in record.names):
+        record, history = as_written(result.record, result.history, design, losses)
+        if design.shifts and any(
+            record.theta[1 + record.names.index(name)] for name in record.dropped if name in record.names
+        ):
             result = fitted(plain)  # undoing the shift would have brought a dropped term back
-            record, history = as_written(result.record, result.history, plain)
+            record, history = as_written(result.record, result.history, plain, losses)
         return Fit(record, history, result.lang)
 
 
@@ -168,24 +169,21 @@ class WrittenHypothesis(Written):
             raise InputError("hypothesis.too_few_rows", count=cost.extent.rows, parameters=len(theta))
         if not (1e-140 < (cost.extent.size or 1) < 1e140):
             raise InputError("hypothesis.out_of_range")
-        curve, search = Curve(cost, settings), None
-        if np.isnan(theta).any():
-            starts = curve.starts(theta)
-            if not starts:
-                _refuse_start(cost, np.nan_to_num(theta, nan=1), origin().locate, "no_start")
-            search = curve.search(starts)
-            # The sample's minimum saves passes over many rows. Otherwise the whole path is worth having.
-            is_sampled = len(curve.block) < cost.extent.rows and settings.method == "auto"
-            theta = search.runs[0].history.theta[-1 if is_sampled else 0]
-        if not np.isfinite(cost.tangent(theta).cost):
-            _refuse_start(cost, theta, origin().locate, "no_start" if search else "bad_start")
-        run = curve.descend(theta)
+        curve, search, is_given = Curve(cost, settings), None, not np.isnan(theta).any()
+        candidates = [np.nan_to_num(theta)]  # a hypothesis that is linear has one valley, and 0 will do
+        if not is_given and len(hypothesis.linear) < len(theta):
+            search = curve.search(theta)
+            candidates = curve.best_starts(search) if search else [np.nan_to_num(theta, nan=1)]
+        inside = next((each for each in candidates if math.isfinite(cost.tangent(each).cost)), None)
+        if inside is None:
+            _refuse_start(cost, candidates[0], origin().locate, "bad_start" if is_given else "no_start")
+        run = curve.descend(inside, project=not is_given)
         return Fit(curve_record(curve, run, search, std_errors, origin()), run.history, current_language())
 
 
-def _refuse_start(cost: HypothesisCost, theta: Floats, locate: Callable[[int], Message], key: str) -> None:
+def _refuse_start(cost: HypothesisCost, theta: Floats, locate: Callable[[int], Message], key: str) -> NoReturn:
     hypothesis = cost.hypothesis
-    start = [f"{name} = {value:.6g}" for name, value in zip(hypothesis.names, theta, strict=True)]
+    start = named_values(hypothesis.names, theta)
     for slab in (slab for chunk in cost.rows.chunks() for slab in hypothesis.slabs(chunk)):
         lines = hypothesis.slopes(theta, slab)
         inside = np.abs(lines[-1]) < 1e150

@@ -106,6 +106,8 @@ class _Reader:
         self.tokens, self.at = list(_TOKEN.finditer(self.text)), 0
         self.baselines: dict[str, str | None] = {}
         self.named: list[str] = []
+        self.bare: dict[str, int] = {}
+        """Where each column is first used outside a C(…)."""
         self.dot: list[Term] = []
         self.intercept, self.has_dot = True, False
 
@@ -120,6 +122,8 @@ class _Reader:
         terms = sorted(self._sum(0), key=len)
         if self.at < len(self.tokens):
             raise self._error("unexpected", sign=self._sign())
+        for name in self.baselines.keys() & self.bare.keys():
+            raise self._error("both_kinds", self.bare[name], name=name)
         used = {name for term in terms for factor in term for name in factor.columns}
         named = tuple(name for name in dict.fromkeys(self.named) if name in used)
         baselines = {name: level for name, level in self.baselines.items() if name in used}
@@ -153,7 +157,8 @@ class _Reader:
             elif sign == "+":
                 terms = _distinct(terms + self._product(depth))
             else:
-                start, removed = self.at, set(map(frozenset, self._product(depth)))
+                start, bare = self.at, dict(self.bare)
+                removed, self.bare = set(map(frozenset, self._product(depth))), bare
                 if not removed.intersection(map(frozenset, terms)):
                     raise self._error("nothing_removed", start)
                 terms = [term for term in terms if frozenset(term) not in removed]
@@ -206,7 +211,7 @@ class _Reader:
         if signs == ["."]:
             self.has_dot = True
             return self.dot
-        if signs in (["C", "("], ["factor", "("]):
+        if signs[:2] in (["C", "("], ["factor", "("]):
             return [(self._category(start, end),)]
         self._refuse_ambiguity(start, end, outer)
         return [(self._arithmetic(start, end),)]
@@ -245,7 +250,7 @@ class _Reader:
         self.named.append(name)
 
     def _arithmetic(self, start: int, end: int) -> Factor:
-        written = self._source(start, end)
+        written = re.sub(r"\bnp\.(?=\w+\s*\()", "", self._source(start, end))  # as statsmodels' users write it
         wrapped = re.fullmatch(r"I\s*(\(.*\))", written, re.DOTALL)
         for place in range(start, end):
             called = place + 1 < end and self.tokens[place + 1][0] == "("
@@ -259,5 +264,6 @@ class _Reader:
         factor = Factor(expr, expr.name if isinstance(expr, Sym) else shown)
         if not factor.columns:
             raise self._error("bare_number", start)
+        self.bare = dict.fromkeys(factor.columns, start) | self.bare
         Program([expr], [Sym(name) for name in factor.columns])  # refuses what has no value, such as a Σ
         return factor

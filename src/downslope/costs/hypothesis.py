@@ -230,6 +230,20 @@ class Tangent:
         """The gradient in the coordinates of `whitener`."""
         return self.residual @ self._directions[0]
 
+    def of_only(self, places: Indices) -> "Tangent":
+        """With the other parameters held."""
+        return Tangent(self.theta[places], self.root[:, [*places, -1]], None)
+
+    def without(self, places: Indices) -> "Tangent":
+        """With these parameters always at their best, so that the others move only what these cannot."""
+        if not len(places):
+            return self
+        basis = self.of_only(places)._directions[0]
+        root = self.root - basis @ (basis.T @ self.root)
+        left = np.hypot.reduce(np.abs(root[:, :-1]), axis=0)
+        root[:, [*places, *np.flatnonzero(left <= _RANK_TOLERANCE * self.effects)]] = 0
+        return Tangent(self.theta, root, None)
+
 
 class HypothesisCost:
     def __init__(self, hypothesis: Hypothesis, rows: Rows) -> None:
@@ -240,6 +254,17 @@ class HypothesisCost:
         """One pass. Its cost is NaN if any row is outside the domain."""
         sums, weight = self.rows.reduce(partial(triangle, self.hypothesis, theta, curved=curved)), self.extent.weight
         return Tangent(theta, sums.root / math.sqrt(weight), np.asarray(sums.bends) / weight if curved else None)
+
+    def solved(self, theta: Floats, linear: Indices) -> Tangent:
+        """The tangent once the `linear` parameters have taken their best values, which costs one more pass."""
+        theta = theta.copy()
+        theta[linear] = 0
+        tangent = self.tangent(theta)
+        if not len(linear) or not math.isfinite(tangent.cost):
+            return tangent
+        part = tangent.of_only(linear)
+        theta[linear] = -part.whitener @ part.whitened
+        return self.tangent(theta)
 
     def __call__(self, theta: Floats) -> tuple[float, Floats]:
         tangent = self.tangent(theta)

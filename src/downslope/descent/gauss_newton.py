@@ -9,6 +9,7 @@ from downslope.costs.hypothesis import HypothesisCost, Tangent
 from downslope.descent.loop import Limit, Limits, Step, descend
 from downslope.descent.methods import FixedRate
 from downslope.descent.runs import Place, Run, Watch, recorded
+from downslope.rows.basis import Indices
 from downslope.rows.doubled import ROUNDING, Floats
 
 _NEAR = 1e-5  # once a step promises less than this share of the cost, the Hessian is worth its price
@@ -57,20 +58,19 @@ def newton_step(tangent: Tangent) -> Floats | None:
 class _Damped:
     """The cost and the direction of one run. The damping shortens a step, so its rate is always 1."""
 
-    def __init__(self, cost: HypothesisCost, start: Floats, tol: float) -> None:
-        self.rows, self.tol = cost, tol
+    def __init__(self, cost: HypothesisCost, start: Floats, tol: float, linear: Indices) -> None:
+        self.rows, self.tol, self.linear = cost, tol, linear
         self.here = cost.tangent(start)
-        self.scale = self.here.effects
-        self.radius = _FIRST_RADIUS * float(np.linalg.norm(self.scale * start)) or math.sqrt(2 * self.here.cost)
-        self.next: tuple[Floats, Tangent] | None = None
+        self.scale, self.radius = np.zeros_like(start), 0.0
+        self.next: Tangent | None = None
 
     def cost(self, theta: Floats) -> tuple[float, Floats]:
         return self.here.cost, self.here.gradient
 
     def direction(self, theta: Floats, gradient: Floats) -> Floats:
         assert self.next
-        step, self.here = self.next
-        return step
+        self.here = self.next
+        return theta - self.here.theta
 
     def has_ended(self, _: Step) -> bool:
         """Looks for the next step, so that a history holds none that went nowhere."""
@@ -95,7 +95,7 @@ class _Damped:
         if self.here.bends is None:
             self.here = self.rows.tangent(self.here.theta, curved=True)
 
-    def _newton(self) -> tuple[Floats, Tangent] | None:
+    def _newton(self) -> Tangent | None:
         """Here the cost's own fall is lost in rounding, and it is the gradient's that shows progress."""
         self.measure_bends()
         here, step = self.here, newton_step(self.here)
@@ -104,28 +104,30 @@ class _Damped:
         there = self.rows.tangent(here.theta - step, curved=True)
         if not there.cost <= here.cost * (1 + 1e-10) + self._noise() or there.rank < here.rank:
             return None
-        return (step, there) if np.linalg.norm(there.whitened) < 0.7 * np.linalg.norm(here.whitened) else None
+        return there if np.linalg.norm(there.whitened) < 0.7 * np.linalg.norm(here.whitened) else None
 
-    def _within_radius(self) -> tuple[Floats, Tangent] | None:
-        here = self.here
-        self.scale = np.maximum(self.scale, here.effects)
-        scale = np.where(self.scale > 0, self.scale, np.inf)
+    def _within_radius(self) -> Tangent | None:
+        here, rest = self.here, self.here.without(self.linear)
+        self.scale = np.maximum(self.scale, rest.effects)
+        size = float(np.linalg.norm(self.scale * here.theta))
+        self.radius = self.radius or _FIRST_RADIUS * size or math.sqrt(2 * here.cost)
         for _ in range(_MOST_TRIES):
-            step = damped_step(here, np.minimum(scale, 1e300), self.radius)
-            change = here.slopes @ step
-            promised, length = float(change @ (here.residual - change / 2)), float(np.linalg.norm(self.scale * step))
+            step = damped_step(rest, np.where(self.scale > 0, self.scale, 1e300), self.radius)
+            change, length = rest.slopes @ step, float(np.linalg.norm(self.scale * step))
+            promised = here.cost - rest.cost + float(change @ (rest.residual - change / 2))
             if not promised > self._noise() / 8:
                 break
-            there = self.rows.tangent(here.theta - step)
+            there = self.rows.solved(here.theta - step, self.linear)
             share = (here.cost - there.cost) / promised
             # A step that leaves a parameter with no effect has landed on a plateau, from which there is no way back.
-            if np.any(there.effects < _FADED * here.effects) and length > 1e-3 * np.linalg.norm(
-                self.scale * here.theta
-            ):
+            faded = np.delete(there.effects < _FADED * here.effects, self.linear)
+            if faded.any() and length > 1e-3 * size and there.cost > _FADED * here.cost:
                 share = 0
             self.radius = max(self.radius, 2 * length) if share > 0.75 else self.radius if share > 0.25 else length / 2
             if share > 1e-4:
-                return step, there
+                return there
+            if not length:
+                break
         return None
 
 
@@ -160,13 +162,19 @@ def descend_damped(
     tol: float,
     limits: Limits,
     full_rank: Callable[[], int],
+    project: bool = False,
     watch: Watch | None = None,
 ) -> Run:
-    """`full_rank` gives the number of directions in which the parameters change the predictions at an ordinary θ."""
-    run = _Damped(cost, start, tol)
+    """`full_rank` gives the number of directions in which the parameters change the predictions at an ordinary θ.
+
+    With `project`, the parameters that enter linearly are solved for at each step (variable projection). That
+    straightens many valleys, but lets like terms trade places, and so is less true to a start that the user chose.
+    """
+    run = _Damped(cost, start, tol, cost.hypothesis.linear[: None if project else 0])
     history, limit = recorded(descend(run.cost, start, run.direction, FixedRate(1.0)), run.has_ended, limits, watch)
     if limit is Limit.INTERRUPTED:
         return Run(history, Place.STOPPED, np.abs(history.theta[-1]), limit)
+    history.theta[-1] = run.here.theta  # which θ − (θ − there) is only to rounding
     place, sizes, error, involved = _judged(run, full_rank)
     if limit and place is not Place.MINIMUM:
         return Run(history, Place.STOPPED, sizes, limit)

@@ -89,7 +89,10 @@ class Landscape:
         theta, moved = run.point, run.point - search.start
         growth = np.abs(theta) / search.horizon
         if growth.max() > 1:
-            fall, still_falling = run.history.cost[0] - run.cost, abs(float(run.history.gradient[-1] @ theta))
+            fall, still_falling = (
+                run.history.cost[0] - run.cost,
+                float(np.abs(run.history.gradient[-1]) @ np.abs(theta)),
+            )
             place = Place.RUNAWAY if not still_falling < 1e-6 * fall else Place.LEVELS_OFF
             outwards = (growth > 1e-90) & ~(run.history.gradient[-1] * theta > 0)
             return replace(run, place=place, involved=_places(outwards))
@@ -143,7 +146,8 @@ class Landscape:
             again = Search(self.surface, start, search.extent, floor)
 
             def has_ended(step: Step, again: Search = again) -> bool:
-                return again.has_ended(step) or bool(np.all(np.abs(step.theta - run.point) <= home / 2 * sizes))
+                gap = float(np.max(np.abs(step.theta - run.point) / sizes))
+                return again.has_ended(step) or gap <= home / 2 or (step.number >= _GLANCE_STEPS and gap > 3 * radius)
 
             # Once one has stayed away, the rest need only look for lower ground.
             limits = Limits(_RESTART_STEPS + 20 * len(sizes) if gaps.max() < radius / 20 else _GLANCE_STEPS)

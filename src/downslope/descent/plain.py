@@ -13,7 +13,7 @@ from downslope.descent.settings import Settings
 from downslope.messages import Message
 from downslope.rows.doubled import Floats
 
-_RUNAWAY = 1e12
+_RUNAWAY, _RISES_TO_DIVERGE = 1e12, 25
 _POWER_STEPS = 8
 
 
@@ -55,7 +55,7 @@ class _Judge:
     def __init__(self, settle: Callable[[Floats], Run], tol: float, ceiling: float, goal: Run) -> None:
         self.settle, self.tol, self.ceiling, self.goal = settle, tol, ceiling, goal
         self.previous: Step | None = None
-        self.next_look = 0
+        self.next_look, self.rises, self.first = 0, 0, math.inf
         self.place: Place | None = None
 
     def distance(self, theta: Floats) -> float:
@@ -63,7 +63,9 @@ class _Judge:
 
     def __call__(self, step: Step) -> bool:
         previous, self.previous = self.previous, step
-        if not step.cost <= self.ceiling or not np.isfinite(step.theta).all():
+        self.first = step.cost if previous is None else self.first
+        self.rises = self.rises + 1 if previous and step.cost > max(previous.cost, self.first) else 0
+        if not step.cost <= self.ceiling or not np.isfinite(step.theta).all() or self.rises >= _RISES_TO_DIVERGE:
             self.place = Place.DIVERGED
         elif step.cost < -1e250:
             self.goal = self.settle(step.theta)

@@ -8,12 +8,17 @@ import numpy as np
 from downslope.costs.hypothesis import HypothesisCost, Tangent, triangle
 from downslope.descent.curve import Curve, Search
 from downslope.descent.runs import Place, Run
-from downslope.messages import Message, first_few
+from downslope.messages import Message
 from downslope.results.assemble import Origin
 from downslope.results.curve_model import CurveModel
 from downslope.results.record import Inference, Record
+from downslope.rows.doubled import Floats
 
 _LOOSE = 1e4  # times the standard error that a parameter would have if the others were known
+
+
+def named_values(names: list[str], values: Floats) -> list[str]:
+    return [f"{name} = {value:.6g}" for name, value in zip(names, values, strict=True)]
 
 
 def _inference(cost: HypothesisCost, tangent: Tangent, kind: str) -> Inference:
@@ -52,14 +57,16 @@ def _on_starts(curve: Curve, search: Search) -> list[Message]:
         remarks.append(Message("hypothesis.starts_disagree", count=len(worse), cost=min(worse), best=best.cost))
     twin = next((run for run in equals if np.any(np.abs(run.point - best.point) > 1e-5 * best.sizes)), None)
     if twin and not best.involved:
-        values = [f"{name} = {value:.6g}" for name, value in zip(curve.cost.hypothesis.names, twin.point, strict=True)]
-        remarks.append(Message("hypothesis.twin", values=first_few(values)))
+        remarks.append(Message("hypothesis.twin", values=named_values(curve.cost.hypothesis.names, twin.point)))
     return remarks
 
 
 def _advice(run: Run, names: list[str], method: str) -> list[Message]:
     if run.place is Place.MINIMUM:
-        return [Message("hypothesis.minimum" if method == "auto" else "hypothesis.reached", error=run.error)]
+        return [
+            Message("hypothesis.minimum" if method == "auto" else "hypothesis.reached", error=run.error),
+            *run.advice,
+        ]
     if run.place in (Place.STOPPED, Place.DIVERGED):
         return list(run.advice)
     return [Message(f"hypothesis.{run.place}", names=[names[place] for place in run.involved], error=run.error)]
@@ -69,6 +76,8 @@ def curve_record(curve: Curve, run: Run, search: Search | None, std_errors: str 
     cost, hypothesis, extent = curve.cost, curve.cost.hypothesis, curve.cost.extent
     inference, rank = None, len(hypothesis.names)
     remarks = _on_starts(curve, search) if search else []
+    if search and (curve.settings.method != "auto" or run.limit):
+        remarks.append(Message("hypothesis.started_from", values=named_values(hypothesis.names, run.history.theta[0])))
     if run.place is Place.MINIMUM:
         tangent = cost.tangent(run.point)
         rank, remarks = tangent.rank, [*_on_parameters(cost, tangent), *remarks]

@@ -9,17 +9,22 @@ from downslope.descent.history import History
 from downslope.messages import InputError, Message
 from downslope.results.fields import Fields
 from downslope.results.record import Record
-from downslope.rows.design import Design
+from downslope.rows.design import Design, Losses
 from downslope.rows.doubled import ROUNDING
 from downslope.tables.schema import Schema
 
 _NOTABLE_ERROR = 1e-9
 
 
-def as_written(record: Record, history: History, design: Design) -> tuple[Record, History]:
+def as_written(record: Record, history: History, design: Design, losses: Losses) -> tuple[Record, History]:
     """The record of a fit to `design`, with its shifts undone wherever the user sees a coefficient."""
     scale = (Message("formula.scale", target=record.target),) * design.transforms_target
-    record = replace(record, design=design, remarks=(*scale, *record.remarks))
+    rounded = (
+        Message("formula.rounded_powers", name=name, digits=min(round(digits), 16), middle=middle)
+        for name, (middle, digits) in losses.items()
+        if name not in design.shifts and ROUNDING * 10 ** min(digits, 16) > _NOTABLE_ERROR
+    )
+    record = replace(record, design=design, remarks=(*scale, *rounded, *record.remarks))
     if not design.shifts:
         return record, history
     theta, inference = design.unshifted(record.theta), record.inference
@@ -29,10 +34,11 @@ def as_written(record: Record, history: History, design: Design) -> tuple[Record
         root = design.unshifted(record.model.raw_covariance_root(inference.covariance_root))
         errors = np.where(np.isnan(inference.errors), np.nan, np.hypot.reduce(np.abs(root), axis=1))
         inference = replace(inference, errors=errors)
-    # Each raw term is about as large as its part in the intercept, and they cancel down to the shifted terms' size.
-    outwards = replace(design, shifts={name: -2 * abs(shift) for name, shift in design.shifts.items()})
+    # Each raw term is about as large as its part in the constant, and they cancel down to the shifted terms' size.
+    outwards = replace(design, shifts={name: 2 * shift for name, shift in design.shifts.items()})
     sizes = np.abs(record.theta[design.numeric_places]) * np.abs(record.ranges).max(axis=0)
-    cancellation = float(outwards.unshifted(np.abs(record.theta))[0] / (sizes.sum() or np.inf))
+    parts = np.abs(outwards.unshifted(np.eye(len(theta)))) @ np.abs(record.theta)
+    cancellation = float(np.delete(parts, design.numeric_places).max() / (sizes.sum() or np.inf))
     lossy = (Message("remarks.equation_cancels", error=ROUNDING * cancellation),)
     record = replace(
         record,
@@ -59,6 +65,6 @@ def read_design(fields: Fields, source: Schema) -> Design:
         fits = design.schema.features and (not target or target.columns[0] == source.target.name)
     except InputError:
         raise ValueError("text") from None
-    if not fits or not amounts.keys() <= design.shiftable.keys():
+    if not fits or not amounts.keys() <= design.shiftable:
         raise ValueError("shifts" if fits else "text")
     return design

@@ -17,6 +17,8 @@ from downslope.rows.basis import MOST_DEGREE, Indices, Terms
 from downslope.rows.doubled import Floats
 from downslope.tables.schema import Block, Column, Schema
 
+Losses = dict[str, tuple[float, float]]
+
 _SLAB_VALUES = 2**22
 
 
@@ -214,48 +216,58 @@ class Design:
         return places
 
     @cached_property
-    def _places(self) -> dict[_Monomial, int]:
-        """Where each product stands among the coefficients, which start with the intercept."""
-        terms = Terms(self.schema.features, 1, self.intercept)
-        places = {_Monomial.of((), ()): 0} if self.intercept else {}
-        for part, place in zip(self._numeric, self.numeric_places, strict=True):
-            places.setdefault(_Monomial.of(part.factors, part.levels), int(place))
-        alone = (part.name for part in self._layout if isinstance(part, Column))
-        for name, levels in zip(alone, terms.levels, strict=True):
-            flags = zip(self._level_order(name), levels, strict=True)
-            places |= {_Monomial.of((), ((name, code),)): int(place) for code, place in flags if place > 0}
-        return places
+    def _monomials(self) -> list[_Monomial]:
+        return [_Monomial.of(part.factors, part.levels) for part in self._numeric]
 
     @cached_property
-    def shiftable(self) -> dict[str, int]:
-        """The highest degree of each column whose lower powers are all in the model, so that a shift changes no fit."""
-        monomials = [_Monomial.of(part.factors, part.levels) for part in self._numeric]
-        degrees: dict[str, int] = {}
-        lacking = set()
-        for monomial in monomials:
-            for name, power in sorted(monomial.powers):
-                degrees[name] = max(degrees.get(name, 0), sum(dict(monomial.powers).values()) + bool(monomial.rest))
-                if monomial.with_power(name, power - 1) not in self._places or len(set(monomials)) < len(monomials):
-                    lacking.add(name)
-        return {name: degree for name, degree in degrees.items() if degree > 1 and name not in lacking}
+    def _spanned(self) -> dict[_Monomial, dict[int, float]]:
+        """Products that the model can form, each with the coefficients that do so. The intercept's place is 0."""
+        terms = Terms(self.schema.features, 1, self.intercept)
+        spanned = {each: {int(place): 1.0} for each, place in zip(self._monomials, self.numeric_places, strict=True)}
+        # With no intercept, the levels of the first category add up to the constant.
+        constant = {0: 1.0} if self.intercept else {int(place): 1.0 for first in terms.levels[:1] for place in first}
+        alone = (part.name for part in self._layout if isinstance(part, Column))
+        for name, places in zip(alone, terms.levels, strict=True):
+            baseline = constant | {int(place): -1.0 for place in places[1:]}
+            for code, place in zip(self._level_order(name), places, strict=True):
+                spanned[_Monomial.of((), ((name, code),))] = {int(place): 1.0} if place > 0 else baseline
+        return spanned | {_Monomial.of((), ()): constant} if constant else spanned
 
-    def centred(self, preview: Block) -> "Design":
-        """This design, with a shift for each column that can have one and whose raw powers would lose three digits."""
-        raw, shifts = self._raw(preview), {}
-        for name, degree in self.shiftable.items():
+    @cached_property
+    def degrees(self) -> dict[str, int]:
+        """For each column that is raised or multiplied, the most numbers that meet in one of its products."""
+        degrees: dict[str, int] = {}
+        for monomial in self._monomials:
+            degree = sum(dict(monomial.powers).values()) + sum(isinstance(part, Factor) for part in monomial.rest)
+            degrees |= {name: max(degrees.get(name, 0), degree) for name, _ in sorted(monomial.powers) if degree > 1}
+        return degrees
+
+    @cached_property
+    def shiftable(self) -> set[str]:
+        """The columns whose lower powers are all in the model, so that a shift changes no fit."""
+        lacking = {
+            n for m in self._monomials for n, power in m.powers if m.with_power(n, power - 1) not in self._spanned
+        }
+        return self.degrees.keys() - lacking if len(set(self._monomials)) == len(self._monomials) else set()
+
+    def losses(self, preview: Block) -> Losses:
+        """For each column of `degrees` that lies far from 0: its middle, and the digits that raw products lose."""
+        raw, losses = self._raw(preview), {}
+        for name, degree in self.degrees.items():
             middle, reach = float(np.sort(raw[name])[len(preview) // 2]), float(np.ptp(raw[name])) / 2
-            if abs(middle) > reach * max(1000 ** (1 / degree) - 1, 0.5):
-                shifts[name] = middle
-        return replace(self, shifts=shifts)
+            if abs(middle) > reach / 2 > 0:
+                losses[name] = middle, degree * math.log10(1 + abs(middle) / reach)
+        return losses
 
     def unshifted(self, coefficients: Floats) -> Floats:
         """Coefficients (first axis) of the terms as written, by the binomial expansion of each (x − shift)ᵏ."""
         for name, shift in self.shifts.items():
             expanded = coefficients.copy()
-            for monomial, place in self._places.items():
+            for monomial, own in zip(self._monomials, self.numeric_places, strict=True):
                 power = dict(monomial.powers).get(name, 0)
                 for lower in range(power):
                     share = math.comb(power, lower) * np.float64(-shift) ** (power - lower)
-                    expanded[self._places[monomial.with_power(name, lower)]] += share * coefficients[place]
+                    for place, sign in self._spanned[monomial.with_power(name, lower)].items():
+                        expanded[place] += sign * share * coefficients[own]
             coefficients = expanded
         return coefficients

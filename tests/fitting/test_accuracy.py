@@ -192,6 +192,13 @@ def test_own_column_of_ones_is_the_intercept():
     assert (fit.r_squared, fit.f_statistic) == pytest.approx((usual.r_squared, usual.f_statistic))
 
 
+def test_a_full_set_of_flags_is_an_intercept_too():
+    x, y = np.arange(8.0), np.array([1, 3, 2, 5, 4, 7, 9, 8.0])
+    X = np.column_stack([x, x % 3 == 0, x % 3 != 0])
+    fit, usual = downslope.fit(X, y, intercept=False), downslope.fit(X[:, :2], y)
+    assert (fit.r_squared, fit.f_statistic) == pytest.approx((usual.r_squared, usual.f_statistic))
+
+
 def test_an_unreachable_tolerance_stalls():
     with pytest.warns(downslope.ConvergenceWarning, match="Stalled"):
         fit = downslope.fit([1, 2, 4], [1, 3, 2], tol=1e-20)

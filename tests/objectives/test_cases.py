@@ -125,6 +125,15 @@ def test_huber_ignores_outliers_even_when_the_rest_is_exact():
     assert (fixed.intercept, fixed.coef[0]) == pytest.approx((1, 4))
 
 
+@pytest.mark.parametrize("rows", [200, 150_000])
+@pytest.mark.parametrize("size", [1e9, 1e20, 1e60])
+def test_how_far_out_an_outlier_lies_does_not_matter(size, rows):
+    x, noise = np.random.default_rng(10).normal(size=(2, rows))
+    wild = np.arange(rows) % 20 == 0
+    fit, mild = (downslope.fit(x, np.where(wild, far, 2 * x + noise), loss="huber") for far in (size, 100))
+    assert [fit.intercept, *fit.coef, *fit.std_errors] == pytest.approx([mild.intercept, *mild.coef, *mild.std_errors])
+
+
 @pytest.mark.parametrize("seed", range(12))
 @pytest.mark.parametrize("most_kept", [5, 10_000])
 def test_the_streamed_median_is_exact(seed, most_kept, monkeypatch):

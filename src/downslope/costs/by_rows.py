@@ -8,7 +8,7 @@ import numpy as np
 
 from downslope.costs.curvature import WholeCurvature
 from downslope.costs.factor import Factor, factor_of, resolution
-from downslope.costs.losses import Loss, logistic
+from downslope.costs.losses import Derivatives, Loss, logistic
 from downslope.costs.penalty import Standardised
 from downslope.costs.quadratic import Quadratic, Slope
 from downslope.costs.smooth import Smooth, whole_curvature
@@ -25,7 +25,7 @@ _STALE_AFTER = 0.05
 
 @dataclass(frozen=True)
 class Totals:
-    """Weighted sums of the loss, its slope squared and the residual squared, with one more mergeable result."""
+    """Weighted sums of the loss, slope², residual² and curvature·h², with one more mergeable result."""
 
     sums: Floats
     least_margin: float
@@ -36,8 +36,11 @@ class Totals:
         return Totals(self.sums + other.sums, min(self.least_margin, other.least_margin), self.result + other.result)
 
 
-def totals_of(h: Floats, y: Floats, value: Floats, slope: Floats, weights: Floats | None, result: Any) -> Totals:
-    sums = [np.sum(part if weights is None else weights * part) for part in (value, slope**2, (h - y) ** 2)]
+def totals_of(h: Floats, y: Floats, at: Derivatives, weights: Floats | None, result: Any) -> Totals:
+    sums = [
+        np.sum(part if weights is None else weights * part)
+        for part in (at.value, at.slope**2, (h - y) ** 2, at.curvature * h**2)
+    ]
     return Totals(np.array(sums), float(np.min((2 * y - 1) * h, initial=np.inf)), result)
 
 
@@ -59,14 +62,14 @@ class LossPass:
     def sums(self, precision: Precision | None, chunk: Block) -> Totals:
         """With a precision, the moments of a least squares problem that has the loss's gradient and curvature."""
         h, y = self.predicted(chunk)
-        value, slope, curvature = self.loss(h, y)
+        _, slope, curvature = derivatives = self.loss(h, y)
         plain, zero = replace(self.weighing, basis=self.weighing.basis.with_plain_target()), np.zeros_like(self.theta)
         if precision is None:
             result: Any = gradient_sums(plain, zero, replace(chunk, target=-slope))[:-1]
         else:
             weights = curvature if chunk.weights is None else curvature * chunk.weights
             result = moment_sums(plain, zero, precision, replace(chunk, target=slope / curvature, weights=weights))
-        return totals_of(h, y, value, slope, self.weighing.weights(chunk), result)
+        return totals_of(h, y, derivatives, self.weighing.weights(chunk), result)
 
     def residual_sizes(self, window: Window, chunk: Block) -> Histogram:
         h, y = self.predicted(chunk)
@@ -140,12 +143,17 @@ class RowLoss(Smooth):
             self.local = self.passes.summarise(sums, self.precision, np.zeros(size))
             self._measured_at, self._factor = theta, None
             gradient, rounding = self.local.means[size, :size] * self._share, self.local.rounding
-        value, slope_squared, _ = self.totals.sums / weight
+        value, slope_squared = self.totals.sums[:2] / weight
         # Rounding in a row's slope acts as rounding in its residual would; that in the sums acts on each term apart.
-        exactly = self.precision is Precision.DOUBLED
-        residual_noise = (
-            8 * ROUNDING * (1 + self.first.moments.norms[size]) if exactly else self.first.residual_noise(theta)
-        )
+        # The target's own size does not count: a label is exact, and an outlier's rounding is clipped away.
+        norms, terms = self.first.moments.norms[:size], self.passes.terms
+        if self.precision is Precision.DOUBLED:
+            residual_noise = 8 * ROUNDING * np.sqrt(self.totals.sums[3] / self.local.weight)
+        else:
+            residual_noise = (
+                (len(terms.dense) + len(terms.levels) + 4 * terms.degree) * ROUNDING * (np.abs(theta) @ norms)
+            )
+        residual_noise += 4 * ROUNDING * np.sqrt(slope_squared)
         spread = min(np.sqrt(slope_squared) * self._shrinkage(), self.local.norms[size] * self._share)
         return Slope(float(value), gradient, rounding * np.sqrt(size) * spread, residual_noise * self._share)
 
@@ -153,7 +161,7 @@ class RowLoss(Smooth):
         """Every chance is then ½, so the first pass has told all."""
         moments, basis, size = self.first.moments, self.first.basis, self.size
         self.local = replace(moments, weight=moments.weight / 4, exact=None, rounding=self.passes.gradient_rounding)
-        self.totals = Totals(moments.weight * np.array([np.log(2), 0.25, self.label_share]), 0.0, None)
+        self.totals = Totals(moments.weight * np.array([np.log(2), 0.25, self.label_share, 0]), 0.0, None)
         self._measured_at, self._factor = np.zeros(size), None
         gradient: Floats = (
             moments.column_means[:size] * (0.5 - basis.shift[-1]) - moments.means[size, :size] / basis.scale[-1]

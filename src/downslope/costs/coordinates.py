@@ -18,14 +18,17 @@ def _down(vector: Floats, like: Floats) -> Floats:
 class Coordinates:
     """Converts between the basis and the θ that the user sees, which has the intercept first if there is one."""
 
-    def __init__(self, basis: Basis, moments: Marginals, standardize: bool = False, labels: bool = False) -> None:
+    def __init__(
+        self, basis: Basis, moments: Marginals, standardize: bool = False, spread: float | None = None
+    ) -> None:
+        """`spread` stands in for the target's standard deviation, in the user's units."""
         terms, size = basis.terms, basis.terms.size
         self.basis, self.standardize = basis, standardize
         self.first = 0 if terms.intercept else 1
         self.target_scale, self.target_offset = float(basis.scale[-1]), float(basis.offsets[-1])
         self.means = moments.column_means[:size].copy()
         sizes = moments.spreads if terms.intercept else moments.norms
-        self.target_spread = 1.0 if labels else float(sizes[size]) or self.target_scale
+        self.target_spread = spread * self.target_scale if spread else float(sizes[size]) or self.target_scale
         self.spreads = sizes[:size].copy()
         """Of the uncentred terms: standard deviations or, with no intercept, root mean squares."""
         self.off_centre = float(

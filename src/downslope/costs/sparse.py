@@ -1,5 +1,6 @@
 """Any loss on wide sparse rows, whose curvature is known only by its products."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -30,11 +31,11 @@ class SparseLoss(Smooth):
     def _sums(self, theta: Floats, start: int, stop: int) -> Totals:
         rows = self.rows
         h, y, weights = rows.times(theta, start, stop), rows.target[start:stop], rows.weights[start:stop]
-        value, slope, curvature = self.loss(h, y)
-        self._weights[start:stop] = weights * curvature
-        present = weights > 0
-        gradient = rows.transposed_times(weights * slope, start, stop)
-        return totals_of(h[present], y[present], value[present], slope[present], weights[present], gradient)
+        derivatives = self.loss(h, y)
+        self._weights[start:stop] = weights * derivatives.curvature
+        gradient = rows.transposed_times(weights * derivatives.slope, start, stop)
+        totals = totals_of(h, y, derivatives, weights, gradient)
+        return replace(totals, least_margin=float(np.min((2 * y - 1) * h, where=weights > 0, initial=np.inf)))
 
     def at(self, theta: Floats) -> Slope:
         self.theta = theta

@@ -39,6 +39,12 @@ def _loss(objective: Objective, coordinates: Coordinates) -> Loss:
     return Huber(1e100 if objective.threshold is None else objective.threshold * coordinates.target_scale)
 
 
+def _robust_size(target: Floats, centred: bool) -> tuple[float, float | None]:
+    """The median, and the median distance from it. Outliers must not set the scale on which Huber's fit is judged."""
+    middle = float(np.median(target)) if centred else 0.0
+    return middle, float(np.median(np.abs(target - middle))) or None
+
+
 def _fit_of_a_sample(first: Quadratic, objective: Objective, start: Floats) -> Floats | None:
     """Where to head first. A sample's minimum saves the early passes, and all rows still decide the verdict."""
     size = max(_ROWS_PER_TERM * first.size, _FEWEST_SAMPLED)
@@ -60,7 +66,12 @@ def descend_dense(first: Quadratic, objective: Objective, settings: Settings, st
     passes, has_labels = first.passes, objective.loss == "logistic"
     if has_labels:
         passes.weighing = replace(passes.weighing, basis=passes.basis.with_plain_target())
-    coordinates = Coordinates(passes.basis, first.moments, settings.standardize, has_labels)
+    spread = 1.0 if has_labels else None
+    if objective.loss == "huber":
+        target = passes.rows.sample(_FEWEST_SAMPLED).target.astype(np.float64)
+        middle, spread = _robust_size(target, passes.terms.intercept)
+        passes.weighing = replace(passes.weighing, basis=passes.basis.with_target(middle, passes.basis.scale[-1]))
+    coordinates = Coordinates(passes.basis, first.moments, settings.standardize, spread)
     fitted = passes.terms.fitted
     kept = first.factor.kept if isinstance(first, SquaredCost) else fitted[first.moments.norms[fitted] > 0]
     start = start * np.isin(fitted, kept)
@@ -78,6 +89,9 @@ def descend_dense(first: Quadratic, objective: Objective, settings: Settings, st
 
 
 def descend_sparse(rows: WideSparseRows, objective: Objective, settings: Settings, start: Floats) -> Solution:
-    coordinates = Coordinates(rows.basis, rows.marginals, settings.standardize, objective.loss == "logistic")
+    spread = 1.0 if objective.loss == "logistic" else None
+    if objective.loss == "huber":
+        spread = _robust_size(rows.target[rows.weights > 0] / rows.basis.scale[-1], rows.basis.terms.intercept)[1]
+    coordinates = Coordinates(rows.basis, rows.marginals, settings.standardize, spread)
     smooth = SparseLoss(rows, _loss(objective, coordinates))
     return Solution(descend_newton(smooth, coordinates, objective, settings, start), smooth, coordinates)

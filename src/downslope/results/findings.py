@@ -54,8 +54,8 @@ def of_least_squares(
             if not too_wide:
                 remarks += [] if exact else diagnose(squared, outcome, std_errors == "robust", locate)
                 inference = infer(squared, outcome, std_errors, exact is not None)
-    unexplained = outcome.cost / (null_cost(moments, terms) or math.nan)
-    adjusted = unexplained * (moments.rows - has_constant(moments, terms)) / (residual_df or math.nan)
+    unexplained = outcome.cost / (null_cost(moments, terms, squared.factor) or math.nan)
+    adjusted = unexplained * (moments.rows - has_constant(moments, terms, squared.factor)) / (residual_df or math.nan)
     dropped = dependence.redundant_terms(squared)
     return Findings(Objective(), moments, 1 - unexplained, 1 - adjusted, dropped, inference, remarks)
 
@@ -71,7 +71,7 @@ def of_any_objective(solution: Solution, objective: Objective, std_errors: str |
         if not np.array_equal(smooth.theta, point):
             smooth.at(point)
         marginals = smooth.first.moments if isinstance(smooth, RowLoss) else smooth.rows.marginals
-        mean_loss, _, squared_cost = smooth.totals.sums / marginals.weight * [1, 1, 0.5]
+        mean_loss, _, squared_cost = smooth.totals.sums[:3] / marginals.weight * [1, 1, 0.5]
     if objective.loss == "logistic":  # McFadden's R²: against the loss of predicting the share of each label
         share = smooth.label_share if has_constant(marginals, terms) else 0.5  # type: ignore[union-attr]
         r_squared = 1 + mean_loss / (share * math.log(share) + (1 - share) * math.log1p(-share))
@@ -87,7 +87,7 @@ def of_any_objective(solution: Solution, objective: Objective, std_errors: str |
         remarks.append(dependence.near_dependence(smooth.first))
         if wanted and marginals.rows > len(smooth.kept):
             remarks.append(too_wide := _too_wide(terms.size))
-            inference = None if too_wide else infer_for_loss(smooth, smooth.first, wanted)
+            inference = None if too_wide else infer_for_loss(smooth, smooth.first, wanted, coordinates.target_spread)
             remarks.append(Message("remarks.mostly_exact") if inference and inference.exact_fit else None)
     else:
         reason = Message("remarks.constant" if terms.intercept else "remarks.all_zero")

@@ -55,15 +55,18 @@ class _BySquaredPull:
         return replace(block, weights=weights)
 
 
-def has_constant(marginals: Marginals, terms: Terms) -> bool:
-    """Whether the model can fit a constant: by its intercept, a category's levels, or the user's own column of ones."""
+def has_constant(marginals: Marginals, terms: Terms, factor: Factor | None = None) -> bool:
+    """Whether the model can fit a constant: by its intercept, a column of ones, or flags that add up to one."""
     low, high = marginals.low[:-1], marginals.high[:-1]
-    return terms.intercept or bool(terms.levels) or bool(np.any((low == high) & (low != 0)))
+    if terms.intercept or terms.levels or np.any((low == high) & (low != 0)):
+        return True
+    explained = np.sum((marginals.column_means[: terms.size] @ factor.whitener) ** 2) if factor else 0
+    return bool(explained > 1 - 1e-12 and np.any(low == 0))
 
 
-def null_cost(marginals: Marginals, terms: Terms) -> float:
+def null_cost(marginals: Marginals, terms: Terms, factor: Factor | None = None) -> float:
     """The cost of the model that R² compares with: the mean or, if no constant can be fitted, zero."""
-    sizes = marginals.spreads if has_constant(marginals, terms) else marginals.norms
+    sizes = marginals.spreads if has_constant(marginals, terms, factor) else marginals.norms
     return float(sizes[terms.size]) ** 2 / 2
 
 
@@ -83,7 +86,7 @@ def _meat_root(passes: Passes, factor: Factor, reweigh: _BySquaredPull) -> Float
 def _wald_statistic(squared: SquaredCost, point: Floats, whitened_root: Floats) -> float:
     """For the hypothesis that the model is no more than its constant."""
     fitted = squared.factor.root @ point
-    if has_constant(squared.moments, squared.basis.terms):
+    if has_constant(squared.moments, squared.basis.terms, squared.factor):
         constant = squared.moments.column_means[: squared.size] @ squared.factor.whitener
         others = np.linalg.qr(constant[:, None], mode="complete")[0][:, 1:].T
         fitted, whitened_root = others @ fitted, others @ whitened_root
@@ -105,7 +108,10 @@ def _residual_sd(squared: SquaredCost, variance: float) -> float:
 def infer(squared: SquaredCost, outcome: Outcome, kind: str, exact_fit: bool) -> Inference:
     """For least squares."""
     basis, moments, factor = squared.basis, squared.moments, squared.factor
-    residual_df, model_df = moments.rows - len(factor.kept), len(factor.kept) - has_constant(moments, basis.terms)
+    residual_df, model_df = (
+        moments.rows - len(factor.kept),
+        len(factor.kept) - has_constant(moments, basis.terms, factor),
+    )
     variance = 2 * outcome.cost / residual_df
     if kind == "robust" and not exact_fit:
         pulls = _BySquaredPull(
@@ -116,7 +122,7 @@ def infer(squared: SquaredCost, outcome: Outcome, kind: str, exact_fit: bool) ->
         root, wald = factor.whitener @ whitened_root, _wald_statistic(squared, outcome.point.high, whitened_root)
     else:
         root = factor.whitener * math.sqrt(variance)
-        wald = math.nan if exact_fit else 2 * max(null_cost(moments, basis.terms) - outcome.cost, 0) / variance
+        wald = math.nan if exact_fit else 2 * max(null_cost(moments, basis.terms, factor) - outcome.cost, 0) / variance
     errors, residual_sd = _errors(basis, factor, root), _residual_sd(squared, variance)
     f_statistic = wald / model_df if model_df else math.nan
     return Inference(
@@ -124,7 +130,7 @@ def infer(squared: SquaredCost, outcome: Outcome, kind: str, exact_fit: bool) ->
     )
 
 
-def infer_for_loss(rows: RowLoss, squared: SquaredCost, kind: str) -> Inference:
+def infer_for_loss(rows: RowLoss, squared: SquaredCost, kind: str, target_spread: float) -> Inference:
     """For Huber or logistic loss, at the point where `rows` stands. Tests use the normal distribution."""
     moments, loss, passes = squared.moments, rows.loss, rows.passes
     count, residual_df = len(rows.kept), moments.rows - len(rows.kept)
@@ -138,7 +144,7 @@ def infer_for_loss(rows: RowLoss, squared: SquaredCost, kind: str) -> Inference:
         correction = 1 + count / moments.rows * (1 - inside) / inside
         variance = (correction / inside) ** 2 * slope_squared / residual_df
         factor, root = squared.factor, squared.factor.whitener * math.sqrt(variance)
-        exact_fit, residual_sd = loss.threshold < 1e-8 * moments.norms[rows.size], _residual_sd(squared, variance)
+        exact_fit, residual_sd = loss.threshold < 1e-8 * target_spread, _residual_sd(squared, variance)
     if kind == "robust" and not exact_fit:
         factor = rows.factor(DISTORTION_ALLOWED)[0]
         meat = _meat_root(passes, factor, _BySquaredPull(rows.task(rows.theta), math.sqrt(slope_squared)))

@@ -117,8 +117,11 @@ class Basis:
         reach = np.maximum(high - shift, shift - low)
         return cls(terms, shift, inverse_power_of_two(np.where(reach > 0, reach, np.abs(shift))))
 
+    def with_target(self, shift: float, scale: float) -> "Basis":
+        return Basis(self.terms, np.append(self.shift[:-1], shift), np.append(self.scale[:-1], scale))
+
     def with_plain_target(self) -> "Basis":
-        return Basis(self.terms, np.append(self.shift[:-1], 0), np.append(self.scale[:-1], 1))
+        return self.with_target(0, 1)
 
     @property
     def offsets(self) -> Floats:

@@ -1,6 +1,8 @@
 """Trees as one straight list of NumPy operations, in which a part that they share is computed once."""
 
-from collections.abc import Sequence
+import math
+import operator
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -16,18 +18,26 @@ from downslope.calculus.rules import Rules
 from downslope.calculus.simplify import tidy
 from downslope.calculus.tree import Add, Call, Const, Deriv, Div, Expr, Mul, Neg, Num, Pow, Sym, walk
 
+Operation = Callable[..., Any]
+
 _ROUNDING = 2.0**-53
 _MAGNIFIED = 64.0  # an error of half a unit in the last place would vanish if it were added as it is
-_EXACT = (np.negative, np.absolute, np.sign)
-_OPERATIONS: dict[type[Expr], np.ufunc] = {Add: np.add, Mul: np.multiply, Div: np.divide, Pow: np.power}
+_EXACT = (operator.neg, np.absolute, np.sign)
+# On single NumPy numbers, the operators are several times faster than the ufuncs.
+_OPERATIONS: dict[type[Expr], Operation] = {
+    Add: operator.add,
+    Mul: operator.mul,
+    Div: operator.truediv,
+    Pow: operator.pow,
+}
 
 
 class Program:
-    """Gives `outputs` from a number or an array for each of `inputs`. Outside the domain they are NaN or infinite."""
+    """Gives `outputs` from a NumPy number or array for each of `inputs`; outside the domain, NaN or infinity."""
 
     def __init__(self, outputs: Sequence[Expr], inputs: Sequence[Expr]) -> None:
         self._slots: list[Any] = [None] * len(inputs)
-        self._steps: list[tuple[int, np.ufunc, tuple[int, ...]]] = []
+        self._steps: list[tuple[int, Operation, tuple[int, ...]]] = []
         places: dict[object, int] = {name: place for place, name in enumerate(inputs)}
         self._outputs = [self._place(output, places) for output in outputs]
 
@@ -35,7 +45,7 @@ class Program:
         return len(self._slots)
 
     def _place(self, expr: Expr, places: dict[object, int]) -> int:
-        def step(operation: np.ufunc, *arguments: int) -> int:
+        def step(operation: Operation, *arguments: int) -> int:
             if (operation, arguments) not in places:
                 places[operation, arguments] = len(self._slots)
                 self._steps.append((len(self._slots), operation, arguments))
@@ -52,7 +62,7 @@ class Program:
                 parts = [self._place(child, places) for child in expr.children]
                 place = reduce(lambda left, right: step(_OPERATIONS[type(expr)], left, right), parts)
             case Neg(arg):
-                place = step(np.negative, self._place(arg, places))
+                place = step(operator.neg, self._place(arg, places))
             case Call(name, arg) if FUNCTIONS[name].meaning and not hasattr(np, name):
                 place = self._place(formula_in(FUNCTIONS[name].meaning, arg), places)
             case Call(name, arg):
@@ -82,8 +92,8 @@ class Program:
             errors[place] = 0.0 if operation in _EXACT else _ROUNDING * abs(value)
             for shaky in (argument for argument in set(arguments) if errors[argument]):
                 moved = operation(*[slots[each] + _MAGNIFIED * errors[each] * (each == shaky) for each in arguments])
-                errors[place] += abs(moved - value) / _MAGNIFIED if np.isfinite(moved) else 0.0
-        return [errors[place] if np.isfinite(errors[place]) else 0.0 for place in self._outputs]
+                errors[place] += abs(moved - value) / _MAGNIFIED if math.isfinite(moved) else 0.0
+        return [errors[place] if math.isfinite(errors[place]) else 0.0 for place in self._outputs]
 
 
 def has_kinks(expr: Expr) -> bool:

@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from downslope.calculus.update import Update
 
 FORMATS = ("text", "latex", "markdown", "html")
-LOSSES = ("squared",)
 MAX_FEATURES = 20_000
 
 
@@ -74,6 +73,7 @@ class Derivation:
 
     @property
     def steps(self) -> list[Step]:
+        workings = (*self.problem.lemmas, *self.workings)
         chains = (block for block in self.lesson.blocks if isinstance(block, Chain))
         return [
             Step(
@@ -85,7 +85,7 @@ class Derivation:
                 link.line.latex,
                 link.line.text,
             )
-            for name, chain in zip((python(working.var) for working in self.workings), chains, strict=True)
+            for name, chain in zip((python(working.var) for working in workings), chains, strict=True)
             for link in chain.links
         ]
 
@@ -124,6 +124,7 @@ class Derivation:
                 "parameters": list(map(python, self.problem.regression.parameters)),
                 "rows": update.rows,
                 "rate": update.rate,
+                "huber_threshold": update.threshold,
                 **{name: getattr(update, name).tolist() for name in ("start", "gradient", "theta")},
                 "cost_before": update.cost_before,
                 "cost_after": update.cost_after if math.isfinite(update.cost_after) else None,
@@ -143,6 +144,7 @@ def derive(
     wrt: str | Sequence[str] = (),
     n_features: int | None = None,
     loss: str = "squared",
+    huber_threshold: float | None = None,
     hypothesis: str | None = None,
     data: Any = None,
     target: str | None = None,
@@ -152,7 +154,7 @@ def derive(
     format: str = "text",
     lang: str | None = None,
 ) -> Derivation:
-    """Differentiate `expression` or, with none, the cost of linear regression or of `hypothesis`.
+    """Differentiate `expression` or, with none, the mean `loss` of a linear model or of `hypothesis`.
 
     With `data`, a path or a data frame, also work the first update of gradient descent by hand. `format` is what
     printing the result gives.
@@ -162,28 +164,35 @@ def derive(
     """
     with speaking(lang):
         options.choice("format", format, FORMATS)
-        options.choice("loss", loss, LOSSES)
+        options.objective(loss, 0, 0, False, huber_threshold, "batch")
         given = {"expression": expression, "hypothesis": hypothesis, "n_features": n_features, "data": data}
-        _check_together(given, {"target": target, "features": features, "rate": rate, "start": start})
+        about_data = {"target": target, "features": features, "rate": rate, "start": start}
+        _check_together(given, about_data | {"huber-threshold": huber_threshold}, loss)
         names = _listed(wrt, split=True)
         if data is not None:
             from downslope.api.derive_data import derive_on_data
 
             chosen = None if features is None else _listed(features, split=False)
-            problem, workings, update, shown = derive_on_data(data, target, chosen, hypothesis, names, rate, start)
+            problem, workings, update, shown = derive_on_data(
+                data, target, chosen, hypothesis, names, rate, start, loss, huber_threshold
+            )
         else:
-            problem, update, shown = _problem(expression, hypothesis, n_features, names), None, ()
+            problem, update, shown = _problem(expression, hypothesis, n_features, names, loss), None, ()
             workings = problem.solve()
-        doubts = tuple(filter(None, map(problem.verify, workings)))
+        doubts = tuple(filter(None, map(problem.verify, (*problem.lemmas, *workings))))
         return Derivation(problem, workings, doubts, current_language(), update, shown, format)
 
 
-def _problem(expression: str | None, hypothesis: str | None, n_features: int | None, wrt: list[str]) -> Problem:
+def _problem(
+    expression: str | None, hypothesis: str | None, n_features: int | None, wrt: list[str], loss: str
+) -> Problem:
     if expression is not None:
         return expression_problem(expression, wrt)
     if n_features is not None:
         options.whole("n_features", n_features, 1, MAX_FEATURES)
-    return linear_problem(n_features, wrt) if hypothesis is None else hypothesis_problem(hypothesis, wrt)
+    return (
+        linear_problem(n_features, wrt, loss) if hypothesis is None else hypothesis_problem(hypothesis, wrt, loss=loss)
+    )
 
 
 def _listed(names: str | Sequence[str] | None, split: bool) -> list[str]:
@@ -191,7 +200,7 @@ def _listed(names: str | Sequence[str] | None, split: bool) -> list[str]:
     return [part for name in listed for part in name.split(",")] if split else listed
 
 
-def _check_together(subjects: dict[str, Any], about_data: dict[str, Any]) -> None:
+def _check_together(subjects: dict[str, Any], about_data: dict[str, Any], loss: str) -> None:
     for option in ("expression", "hypothesis"):
         if not isinstance(subjects[option], str | None):
             raise InputError("derive.not_text", option=option, kind=type(subjects[option]).__name__)
@@ -199,6 +208,10 @@ def _check_together(subjects: dict[str, Any], about_data: dict[str, Any]) -> Non
     if len(given) > 1 and given != ["hypothesis", "data"]:
         flags = ["EXPRESSION" if name == "expression" else f"--{name.replace('_', '-')}" for name in given]
         raise InputError("derive.conflict", first=flags[0], second=flags[1])
+    if loss != "squared" and "expression" in given:
+        raise InputError("derive.conflict", first="EXPRESSION", second="--loss")
+    if loss == "logistic" and "hypothesis" in given:
+        raise InputError("derive_loss.no_hypothesis")
     for option, value in about_data.items():
         if value is not None and "data" not in given:
             raise InputError("derive.needs_data", option=option)

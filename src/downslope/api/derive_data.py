@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -35,6 +36,8 @@ def derive_on_data(
     wrt: list[str],
     rate: float | None,
     start: options.Start | None,
+    loss: str,
+    threshold: float | None,
 ) -> tuple[Problem, tuple[Working, ...], Update, tuple[Block, ...]]:
     if not is_table(data):
         raise InputError("derive.not_a_table", kind=type(data).__name__)
@@ -42,11 +45,17 @@ def derive_on_data(
         raise InputError("derive.conflict", first="--wrt", second="--data")
     if rate is not None:
         options.positive("rate", rate)
-    with open_table(data, target=target, features=features) as table:
+    needs_threshold = loss == "huber" and threshold is None
+    is_piped = isinstance(data, str) and data == "-"
+    if needs_threshold and (is_piped or hypothesis is not None):
+        raise InputError("derive_loss.needs_threshold")
+    if is_piped and rate is None and hypothesis is None:
+        raise InputError("derive.needs_rate")
+    with open_table(data, target=target, features=features, labels=loss == "logistic") as table:
         terms = Terms(table.schema.features)
         if not 0 < len(terms.names) <= MOST_MODEL_TERMS:
             raise InputError("derive.term_count", count=len(terms.names), limit=MOST_MODEL_TERMS)
-        problem = linear_problem(len(terms.names)) if hypothesis is None else _problem(hypothesis, terms, table)
+        problem = _problem(hypothesis, terms, table, loss)
         cast, workings = problem.regression, problem.solve()
         assert cast
         assert isinstance(problem.subject, Apply)
@@ -54,19 +63,23 @@ def derive_on_data(
         theta = options.start_vector(
             start, ["intercept", *names] if cast.linear else list(map(python, cast.parameters))
         )
-        if rate is None:
-            rate = _rate_of_fit(data, target, features, theta) if cast.linear else COURSE_RATE
-        gradients = _for_each(cast.parameters, workings)
-        update = first_update(cast, gradients, lambda: _columns(table, terms, names), theta, float(rate))
+        if cast.linear and (rate is None or needs_threshold):
+            chosen = {"target": target, "features": features, "loss": loss, "huber_threshold": threshold}
+            usual_rate, threshold = _choices_of_fit(data, start=theta, **chosen)
+            rate = rate or usual_rate
+        gradients, read = _for_each(cast.parameters, workings), partial(_columns, table, terms, names)
+        update = first_update(cast, gradients, read, theta, float(rate or COURSE_RATE), threshold)
         notes = [*table.notes(), *(Message("derive.left_out", name=name) for name in table.left_out)]
-        shown = tuple(by_hand(cast, problem.subject.name, update, names, table.schema.target.name, notes))
+        shown = tuple(by_hand(cast, problem.subject.name, update, names, table.schema.target, notes))
     return problem, workings, update, shown
 
 
-def _problem(hypothesis: str, terms: Terms, table: "Table") -> Problem:
-    """A column that the hypothesis names but cannot use must not pass for a parameter."""
+def _problem(hypothesis: str | None, terms: Terms, table: "Table", loss: str) -> Problem:
+    if hypothesis is None:
+        return linear_problem(len(terms.names), loss=loss)
+    # A column that the hypothesis names but cannot use must not pass for a parameter.
     columns = [*terms.names, *(column.name for column in terms.features), table.schema.target.name, *table.left_out]
-    problem = hypothesis_problem(hypothesis, columns=list(dict.fromkeys(columns)))
+    problem = hypothesis_problem(hypothesis, columns=list(dict.fromkeys(columns)), loss=loss)
     assert problem.regression
     for feature in problem.regression.features:
         if feature.name not in terms.names:
@@ -81,14 +94,12 @@ def _for_each(parameters: Sequence[Sym], workings: Sequence[Working]) -> list[Ex
     return [substitute(workings[0].result, {workings[0].var.sub[0]: each.sub[0]}) for each in parameters]
 
 
-def _rate_of_fit(data: Any, target: str | None, features: list[str] | None, start: Floats) -> float:
-    """The rate that the textbook method takes first when it is given none."""
-    if isinstance(data, str) and data == "-":
-        raise InputError("derive.needs_rate")
+def _choices_of_fit(data: Any, **given: Any) -> tuple[float | None, float | None]:
+    """The rate that the textbook method takes first when it is given none, and its Huber threshold."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        rates = fit(data, target=target, features=features, method="batch", steps=1, start=start).history.rate
-    return float(next((rate for rate in rates[::-1] if rate > 0), COURSE_RATE))
+        result = fit(data, method="batch", steps=1, std_errors=None, **given)
+    return next((rate for rate in result.history.rate[::-1] if rate > 0), None), result.huber_threshold
 
 
 def _columns(table: "Table", terms: Terms, names: Sequence[str]) -> Iterator[tuple[list[Floats], Floats]]:

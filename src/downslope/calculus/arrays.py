@@ -11,7 +11,7 @@ from downslope.calculus.errors import Unclear
 from downslope.calculus.functions import FUNCTIONS
 from downslope.calculus.parser import formula_in
 from downslope.calculus.printing import text
-from downslope.calculus.tree import Add, Call, Const, Div, Expr, Mul, Neg, Num, Pow, Sum, Sym, number, substitute
+from downslope.calculus.tree import Add, Call, Cases, Const, Div, Expr, Mul, Neg, Num, Pow, Sum, Sym, number, substitute
 
 _NUMPY_NAMES = {"asin": "arcsin", "acos": "arccos", "atan": "arctan"}
 
@@ -46,4 +46,8 @@ def evaluate(expr: Expr, known: Mapping[Expr, Any]) -> Any:
         case Sum(str(index), Num(low), Num(high), body, False):
             places = range(int(low), int(high) + 1)
             return sum(evaluate(substitute(body, {Sym(index): number(place)}), known) for place in places)
+        case Cases(values, conditions):
+            met = [condition.holds(lambda side: evaluate(side, known)) for condition in conditions]
+            choices = [*(evaluate(value, known) for value in values), np.nan]
+            return np.select(met, choices[: len(met)], choices[len(met)])
     raise Unclear("calculus.undefined", name=text(expr))

@@ -8,6 +8,7 @@ from itertools import product
 from typing import Literal
 
 from downslope.calculus.alphabet import fold
+from downslope.calculus.cases import parse_with_cases
 from downslope.calculus.compare import Comparer, Difference
 from downslope.calculus.definitions import Definitions
 from downslope.calculus.document import Formula, Statement, statements
@@ -15,7 +16,6 @@ from downslope.calculus.errors import ParseError, Unclear
 from downslope.calculus.guards import derivatives, names_in, refuse_empty_derivatives, refuse_muddles, refuse_vectors
 from downslope.calculus.habits import limits_of, notation_of
 from downslope.calculus.notation import Notation, Reach
-from downslope.calculus.parser import parse
 from downslope.calculus.precise import Budget
 from downslope.calculus.printing import text
 from downslope.calculus.slips import name_slip
@@ -139,7 +139,7 @@ class _Checker:
         for reach in _REACHES:
             notes: list[Message] = []
             try:
-                expr = parse(formula.text, notation=replace(self.notation, reach=reach), note=notes.append)
+                expr = parse_with_cases(formula.text, replace(self.notation, reach=reach), notes.append)
             except ParseError as error:
                 if not (quietly or readings):
                     self._unreadable(formula, error.cause, error.position)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from downslope.calculus.errors import Unclear
 from downslope.calculus.rules import Rules
 from downslope.calculus.simplify import collect, flatten, tidy
-from downslope.calculus.tree import Deriv, Expr, Sym, contains, walk
+from downslope.calculus.tree import ONE, Add, Deriv, Expr, Mul, Neg, Sym, swap, walk
 
 MAX_STEPS = 400
 MAX_WRITTEN = 60_000
@@ -61,9 +61,11 @@ def work_out(expr: Expr, var: Sym, rules: Rules | None = None) -> Working:
         else:
             before = ready or pending[0]
             move = rules.move(before)
-            step = Step(move.rule, move.case, before, move.after, flatten(_put(line, before, move.after)), move.facts)
+            step = Step(move.rule, move.case, before, move.after, flatten(swap(line, before, move.after)), move.facts)
         steps.append(step)
-        line = step.line
+        if step.case == "known":
+            steps += _cancellation(steps)
+        line = steps[-1].line
         written += line.size
         _check_length(len(steps), written)
     if (tidied := tidy(line)) != line:
@@ -81,8 +83,14 @@ def _check_length(steps: int, written: int) -> None:
         raise Unclear("calculus.long_derivation", limit=MAX_STEPS)
 
 
-def _put(line: Expr, old: Deriv, new: Expr) -> Expr:
-    """Replace each copy of `old`. Unlike `substitute`, this lets the sums around it bind the indices in `new`."""
-    if line == old:
-        return new
-    return line.map(lambda child: _put(child, old, new)) if contains(line, Deriv) else line
+def _cancellation(steps: list[Step]) -> list[Step]:
+    """The slope of σ brings back σ(θᵀx). Called h again, it cancels against the slope of the loss."""
+    opened, line = next(step for step in reversed(steps) if step.case == "definition"), steps[-1].line
+    meaning, name = flatten(opened.after.children[-1]), opened.facts["part"]
+    if (named := swap(line, meaning, name)) == line:
+        return []
+    cancelled, facts = collect(named), {"part": name, "meaning": meaning}
+    return [
+        Step("definition", "name", meaning, name, named, facts),
+        Step("algebra", "cancel", named, cancelled, cancelled, {"factor": Mul((name, Add((ONE, Neg(name)))))}),
+    ]

@@ -12,6 +12,7 @@ from itertools import islice
 from typing import Literal
 
 from downslope.calculus.alphabet import GREEK, fold
+from downslope.calculus.cases import CASES
 from downslope.calculus.functions import SPELLINGS
 from downslope.messages import InputError
 
@@ -86,6 +87,7 @@ def statements(original: str) -> list[Statement]:
     is_latex = re.search(r"\\[A-Za-z]", folded)
     text = re.sub(r"(?<![\\\d])%.*" if is_latex else r"(?m)^ *%.*", _blank, folded)
     text = _NEVER_MATHS.sub(_blank, text)
+    text = CASES.sub(lambda found: re.sub(r"\S", "0", found[0]), text)  # its & and \\ are no layout of the page
     only_delimited = r"\documentclass" in folded
     starts = [0, *(found.end() for found in re.finditer("\n", folded))]
     marked, inline = _mark(text, only_delimited)

@@ -36,7 +36,8 @@ def notation_of(found: list[Statement]) -> Notation:
                     defined.add(name)
     maths = [each for each in found if not each.aside and (len(each.formulas) > 1 or each.formulas[0].relation)]
     joined = "\n".join(formula.text for statement in maths for formula in statement.formulas)
-    euler = "e" not in defined and not re.search(r"(/ ?d|∂|\\partial |\{d) ?e\b", joined)
+    # e is a variable in ∂f/∂e and ∂²f/∂e², but not in ∂e^z/∂z.
+    euler = "e" not in defined and not re.search(r"(/ ?d|∂|\\partial |\{d) ?e\b(?!\^(?!\{?[23]\}?(?![\w \\])))", joined)
     return replace(Notation.of(joined, functions=functions, defined=defined - functions), euler=euler)
 
 

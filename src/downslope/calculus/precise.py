@@ -14,7 +14,7 @@ import mpmath
 from downslope.calculus.errors import Unclear
 from downslope.calculus.functions import FUNCTIONS
 from downslope.calculus.parser import formula_in
-from downslope.calculus.tree import Add, Call, Const, Deriv, Div, Expr, Mul, Named, Neg, Num, Pow, Sum, Sym
+from downslope.calculus.tree import Add, Call, Cases, Const, Deriv, Div, Expr, Mul, Named, Neg, Num, Pow, Sum, Sym
 
 Key = tuple[str, tuple[int | str, ...]]
 """A name and the values of its indices."""
@@ -113,6 +113,11 @@ class Evaluator:
                 return self._nudged(self._key(symbol), self.value(body))
             case Const(name):
                 return +(self.mp.e if name == "e" else self.mp.pi)
+            case Cases(values, conditions):
+                met = (place for place, condition in enumerate(conditions) if condition.holds(self.value))
+                if (place := next(met, len(conditions))) == len(values):
+                    raise NoValue
+                return self.value(values[place])
         raise Unclear("calculus.no_values")
 
     def _key(self, symbol: Sym) -> Key:

@@ -1,9 +1,10 @@
-"""A tree as Unicode text and as LaTeX. `parse` reads both back to the same value."""
+"""A tree as Unicode text and as LaTeX. `parse` reads both back to the same value, except for cases."""
 
 import re
 import unicodedata
 from decimal import Decimal, localcontext
 from fractions import Fraction
+from itertools import zip_longest
 
 from downslope.calculus.alphabet import ACCENTS, GREEK_NAME, LOWERED, RAISED
 from downslope.calculus.tree import (
@@ -11,6 +12,8 @@ from downslope.calculus.tree import (
     Add,
     Apply,
     Call,
+    Cases,
+    Condition,
     Const,
     Deriv,
     Div,
@@ -98,11 +101,22 @@ class TextPrinter:
                 return self.show(Apply(name, label, args)).replace(self.name(name), self.name(name) + self.prime, 1)
             case Prime(body):
                 return (self.show(body) if isinstance(body, Sym) else self.brackets(self.show(body))) + self.prime
+            case Condition((first, *rest), signs):
+                later = (f" {self.order(sign)} {self.show(side)}" for sign, side in zip(signs, rest, strict=True))
+                return self.show(first) + "".join(later)
+            case Cases(values, conditions):
+                return self.cases(list(zip_longest(map(self.show, values), map(self.show, conditions), fillvalue="…")))
         assert isinstance(expr, Dots)
         return self.dots
 
     def brackets(self, inner: str) -> str:
         return f"({inner})"
+
+    def order(self, sign: str) -> str:
+        return sign
+
+    def cases(self, rows: list[tuple[str, str]]) -> str:
+        return "{" + "; ".join(map(", ".join, rows)) + "}"
 
     def wrap(self, expr: Expr, *kinds: type[Expr]) -> str:
         while isinstance(expr, Named):
@@ -216,6 +230,12 @@ class LatexPrinter(TextPrinter):
 
     def brackets(self, inner: str) -> str:
         return _fenced("(", inner, ")")
+
+    def order(self, sign: str) -> str:
+        return {"≤": r"\le", "≥": r"\ge"}.get(sign, sign)
+
+    def cases(self, rows: list[tuple[str, str]]) -> str:
+        return r"\begin{cases} " + r" \\ ".join(map(", & ".join, rows)) + r" \end{cases}"
 
     def constant(self, name: str) -> str:
         return name.replace("π", r"\pi")

@@ -1,4 +1,4 @@
-"""What to differentiate, and by what: a typed expression, or the squared cost of a hypothesis."""
+"""What to differentiate, and by what: a typed expression, or the cost of a hypothesis."""
 
 import re
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ from downslope.calculus.compare import Comparer
 from downslope.calculus.definitions import Definitions
 from downslope.calculus.derivation import Working, work_out
 from downslope.calculus.errors import Unclear
+from downslope.calculus.losses import Loss, loss_named
 from downslope.calculus.notation import Notation
 from downslope.calculus.parser import parse
 from downslope.calculus.printing import text
@@ -36,6 +37,7 @@ from downslope.calculus.tree import (
     free_names,
     limit_names,
     number,
+    rational,
     substitute,
     symbols,
     unused_name,
@@ -51,10 +53,11 @@ _PARAMETER_LETTERS = ("θ", "w", "β")
 
 @dataclass(frozen=True)
 class Regression:
-    """The cast of J = 1/(2m) Σ (h(x) − y)²."""
+    """The cast of J = 1/(2m) Σ (h(x) − y)², or of the mean of another loss."""
 
     head: Apply
     hypothesis: Expr
+    """For logistic loss, the score that σ turns into the prediction."""
     features: tuple[Sym, ...]
     """Empty where the number of features is left as n."""
     parameters: tuple[Sym, ...]
@@ -63,6 +66,7 @@ class Regression:
     rows: Sym
     rate: Sym
     linear: bool
+    loss: Loss
 
     @property
     def prediction(self) -> Apply:
@@ -73,8 +77,21 @@ class Regression:
         return Add((self.prediction, Neg(self.in_row(self.target))))
 
     @property
+    def meaning(self) -> Expr:
+        """What h(x) is."""
+        return replace(self.loss.link, args=(self.hypothesis,)) if self.loss.link else self.hypothesis
+
+    @property
+    def row_loss(self) -> Expr:
+        if self.loss.head is None:
+            return Pow(self.residual, TWO)
+        args = (self.prediction, self.in_row(self.target)) if self.loss.link else (self.residual,)
+        return replace(self.loss.head, args=args)
+
+    @property
     def cost(self) -> Expr:
-        return Mul((Div(ONE, Mul((TWO, self.rows))), Sum(self.row.name, ONE, self.rows, Pow(self.residual, TWO))))
+        divisor = self.rows if self.loss.head else Mul((TWO, self.rows))
+        return Mul((Div(ONE, divisor), Sum(self.row.name, ONE, self.rows, self.row_loss)))
 
     def in_row(self, symbol: Expr) -> Sym:
         assert isinstance(symbol, Sym)
@@ -90,18 +107,29 @@ class Problem:
     regression: Regression | None = None
     notes: tuple[Message, ...] = ()
 
+    @property
+    def lemmas(self) -> tuple[Working, ...]:
+        """The derivatives that are worked out first, and then used as rules."""
+        return tuple(self.regression.loss.lemmas.values()) if self.regression else ()
+
     def solve(self) -> tuple[Working, ...]:
-        rules = Rules(self.definitions, patient=bool(self.regression and self.regression.linear))
+        cast = self.regression
+        rules = Rules(self.definitions, cast.linear, cast.loss.slopes) if cast else Rules(self.definitions)
         return tuple(work_out(self.subject, var, rules) for var in self.variables)
 
     def verify(self, working: Working) -> Message | None:
-        """Compare a result with a numerical derivative. None if it passes; else what is to be said of it."""
+        """Compare a result with a numerical derivative. None if it passes; else what is to be said of it.
+
+        A line of algebra comes from no rule, so each is compared too.
+        """
         definitions = self.definitions
         if self.regression and self.regression.linear and free_indices(working.var):
-            definitions = linear_problem(None).definitions  # a result for θⱼ must hold for any number of features
-        start, result = (definitions.written_out(expr) for expr in (working.start, working.result))
+            # A result for θⱼ must hold for any number of features.
+            definitions = linear_problem(None, loss=self.regression.loss.name).definitions
+        claims = dict.fromkeys([*(step.line for step in working.steps if step.rule == "algebra"), working.result])
+        start, *lines = map(definitions.written_out, (working.start, *claims))
         try:
-            differs = Comparer().difference(start, result)
+            differs = any(Comparer().difference(start, line) for line in lines)
         except Unclear as error:
             return Message("derive.not_verified", var=text(working.var), reason=error.message)
         return Message("derive.refuted", var=text(working.var)) if differs else None
@@ -126,7 +154,7 @@ def expression_problem(formula: str, wrt: Sequence[str] = ()) -> Problem:
     return Problem(expr, _limited(variables), notes=_distinct(notes))
 
 
-def linear_problem(n_features: int | None, wrt: Sequence[str] = ()) -> Problem:
+def linear_problem(n_features: int | None, wrt: Sequence[str] = (), loss: str = "squared") -> Problem:
     """The cost of h(x) = θ₀ + θ₁x₁ + …, for a given number of features or for any n."""
     x, theta, k = Sym("x"), Sym("θ", spelling="theta"), Sym("k")
     count = n_features or 0
@@ -144,13 +172,14 @@ def linear_problem(n_features: int | None, wrt: Sequence[str] = ()) -> Problem:
         in_family = var.name == "θ" and len(var.sub) == 1 and not (var.row or count)
         if not (in_family or var in parameters + variables):
             raise _not_a_parameter(var, parameters[:12] or variables)
-    cast = Regression(
-        Apply("h", "θ", (x,)), hypothesis, features, parameters, Sym("y"), Sym("i"), Sym("m"), Sym("α"), linear=True
-    )
+    head, (target, row, rows, rate) = Apply("h", "θ", (x,)), map(Sym, "yimα")
+    cast = Regression(head, hypothesis, features, parameters, target, row, rows, rate, True, loss_named(loss))
     return _regression_problem(cast, arguments, _limited(named or variables), [])
 
 
-def hypothesis_problem(formula: str, wrt: Sequence[str] = (), columns: Sequence[str] | None = None) -> Problem:
+def hypothesis_problem(
+    formula: str, wrt: Sequence[str] = (), columns: Sequence[str] | None = None, loss: str = "squared"
+) -> Problem:
     """The cost of any hypothesis. Its data are the `columns` or, with none, the names x, x1, x2, …"""
     notes: list[Message] = []
     notation = _notation(formula, wrt, columns or ())
@@ -166,6 +195,8 @@ def hypothesis_problem(formula: str, wrt: Sequence[str] = (), columns: Sequence[
         features = [name for name in names if name.name in ("x", "X") and name not in named]
         features = features or [name for name in names if named and name not in named]
     parameters = [name for name in names if name not in features]
+    if len({name.name for name in parameters}) == 1:  # b1, b2, … go by their numbers, wherever they stand
+        parameters.sort(key=lambda name: [rational(index) or 0 for index in name.sub])
     if not features:
         raise InputError("derive.no_data") if columns is None else InputError("derive.no_column", names=columns[:12])
     if not parameters:
@@ -179,7 +210,8 @@ def hypothesis_problem(formula: str, wrt: Sequence[str] = (), columns: Sequence[
 
     head = Apply(unused("hfg").name, "", tuple(features))
     target, row, rows, rate = map(unused, ("yYz", "ikj", "mNn", "αηγ"))
-    cast = Regression(head, hypothesis, tuple(features), tuple(parameters), target, row, rows, rate, linear=False)
+    measure = loss_named(loss, hypothesis)
+    cast = Regression(head, hypothesis, tuple(features), tuple(parameters), target, row, rows, rate, False, measure)
     variables = [name for name in parameters if name in named or not named]
     return _regression_problem(cast, cast.parameters, _limited(variables), notes)
 
@@ -188,8 +220,8 @@ def _regression_problem(
     cast: Regression, arguments: tuple[Sym, ...], variables: tuple[Sym, ...], notes: list[Message]
 ) -> Problem:
     head = Apply(unused_name(cast.hypothesis, prefer="JLF"), "", arguments)
-    definitions = Definitions()
-    definitions.define(cast.head, cast.hypothesis)
+    definitions = Definitions(list(cast.loss.definitions.entries))
+    definitions.define(cast.head, cast.meaning)
     definitions.define(head, cast.cost)
     return Problem(head, variables, definitions, cast, _distinct(notes))
 

@@ -52,6 +52,8 @@ class Rules:
     definitions: Definitions = field(default_factory=Definitions)
     patient: bool = False
     """Take parameter × data by the product rule, as a first course does, and not as a constant multiple."""
+    slopes: dict[str, tuple[Apply, Expr]] = field(default_factory=dict)
+    """By name, the defined functions whose derivative by their first argument has been worked out already."""
 
     def depends(self, expr: Expr, var: Sym) -> bool:
         """Whether `expr` can change when `var` does."""
@@ -59,6 +61,11 @@ class Rules:
 
     def move(self, pending: Deriv) -> Move:
         var, body = pending.var, pending.body
+        if isinstance(body, Apply) and body.name in self.slopes and var == body.args[0]:
+            head, slope = self.slopes[body.name]
+            after = substitute(slope, dict(zip(head.args, body.args, strict=True)))
+            facts = {"question": Deriv(head.args[0], head), "answer": slope, "letter": head.args[0], "inner": var}
+            return Move("known", "known", after, facts)
         if not isinstance(var, Sym):
             return _elementary(body, var)
 
@@ -71,6 +78,8 @@ class Rules:
         match body:
             case Sym() if body.indices == var.indices:
                 return Move("variable", "variable", ONE)
+            case Apply(name, _, args) if name in self.slopes:
+                return _composite(body, args[0], var)
             case Apply():
                 meaning = self.definitions.unfold(body)
                 return Move("definition", "definition", d(meaning), {"part": body})

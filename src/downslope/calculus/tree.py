@@ -1,11 +1,12 @@
 """The expression tree. Nodes are immutable, compare by structure, and keep terms in the order written."""
 
 import math
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from functools import cached_property
-from itertools import chain, count
+from functools import cached_property, reduce
+from itertools import chain, count, pairwise
 from typing import Any
 
 
@@ -158,6 +159,27 @@ class Named(Expr):
     body: Expr
 
 
+@dataclass(frozen=True)
+class Condition(Expr):
+    """a ≤ b, or a < b ≤ c. `signs` has one of `ORDERS` for each pair of neighbours."""
+
+    sides: tuple[Expr, ...]
+    signs: str
+
+    def holds(self, value: Callable[[Expr], Any]) -> Any:
+        pairs = zip(self.signs, pairwise(map(value, self.sides)), strict=True)
+        return reduce(operator.and_, (ORDERS[sign](*pair) for sign, pair in pairs))
+
+
+@dataclass(frozen=True)
+class Cases(Expr):
+    """The first of `values` whose condition holds. A last value with no condition is for all other cases."""
+
+    values: tuple[Expr, ...]
+    conditions: tuple[Condition, ...]
+
+
+ORDERS = {"<": operator.lt, "≤": operator.le, ">": operator.gt, "≥": operator.ge}
 ZERO, ONE, TWO = Num(Fraction(0)), Num(Fraction(1)), Num(Fraction(2))
 E, PI = Const("e"), Const("π")
 INDEX_LETTERS = frozenset("ijklmn")
@@ -231,6 +253,13 @@ def walk(expr: Expr) -> Iterator[Expr]:
 
 def contains(expr: Expr, kind: type[Expr] | tuple[type[Expr], ...]) -> bool:
     return any(isinstance(node, kind) for node in walk(expr))
+
+
+def swap(expr: Expr, old: Expr, new: Expr) -> Expr:
+    """Replace each copy of `old`. Unlike `substitute`, this lets the sums around it bind the indices in both."""
+    if expr == old:
+        return new
+    return expr.map(lambda child: swap(child, old, new)) if expr.size > old.size else expr
 
 
 def symbols(expr: Expr, bound: frozenset[str] = frozenset()) -> Iterator[tuple[Sym, frozenset[str]]]:

@@ -26,13 +26,14 @@ def derive(
     ] = None,
     wrt: Annotated[list[str] | None, _what("Differentiate by this. Default: by each variable.", "NAME")] = None,
     n_features: Annotated[int | None, _what("The number of features. Default: any n.", "N")] = None,
-    loss: Annotated[str, _what("The loss: squared.", "L")] = "squared",
+    loss: Annotated[str, _what("The loss: squared, huber or logistic.", "L")] = "squared",
     hypothesis: Annotated[str | None, _what("A hypothesis of your own, such as 'a*exp(b*x)'.", "H")] = None,
     data: Annotated[str | None, _by_hand("A table whose numbers go into the result.", "FILE")] = None,
     target: Annotated[str | None, _by_hand("The column to predict. Default: the last.", "COL")] = None,
     features: Annotated[str | None, _by_hand("Use only these columns.", "A,B")] = None,
     rate: Annotated[float | None, _by_hand("The learning rate α. Default: the one that fit takes.", "R")] = None,
     start: Annotated[str | None, _by_hand("Where to start. Default: zeros.", "0,0")] = None,
+    huber_threshold: Annotated[float | None, _by_hand("Huber's δ. Default: the one that fit takes.", "D")] = None,
     format: Annotated[
         str, typer.Option(help="text, latex, markdown or html.", metavar="NAME", rich_help_panel="Output")
     ] = "text",
@@ -43,6 +44,7 @@ def derive(
 
     \b
     downslope derive
+    downslope derive --loss logistic
     downslope derive --n-features 1 --format html > gradient.html
     downslope derive 'log(1 + exp(-y*w*x))' --wrt w
     downslope derive --data houses.csv --target price --rate 0.01
@@ -56,6 +58,7 @@ def derive(
             wrt=wrt or (),
             n_features=n_features,
             loss=loss,
+            huber_threshold=huber_threshold,
             hypothesis=hypothesis,
             data=data,
             target=target,

@@ -11,6 +11,7 @@ from downslope.calculus.tree import Add, Deriv, Expr, Mul, Neg, Sum, Sym, number
 from downslope.calculus.update import Update
 from downslope.messages import Message
 from downslope.show.maths.blocks import Block, Code, Display, Formula, Heading, Paragraph, Remark, Table, say
+from downslope.tables import Column
 
 _SHOWN_PARAMETERS = 6
 _WIDEST_HEADER = 16
@@ -18,12 +19,12 @@ _GAP = Formula("⋮", r"\vdots")
 
 
 def by_hand(
-    cast: Regression, cost: str, update: Update, columns: Sequence[str], target: str, notes: Sequence[Message]
+    cast: Regression, cost: str, update: Update, columns: Sequence[str], target: Column, notes: Sequence[Message]
 ) -> Iterator[Block]:
-    """`cost` is the letter J. `columns` and `target` are the table's own names for the features and for y."""
+    """`cost` is the letter J. `columns` are the table's own names for the features."""
     count = len(cast.parameters)
     shown = list(range(count)) if count <= _SHOWN_PARAMETERS else [0, 1, 2, 3, None, count - 1]
-    pairs = zip((*cast.features, cast.target), (*columns, target), strict=True)
+    pairs = zip((*cast.features, cast.target), (*columns, target.name), strict=True)
     legend = [say("derive.stands_for", symbol=symbol, name=Code(name)) for symbol, name in pairs]
     if len(legend) > _SHOWN_PARAMETERS:
         legend[3:-2] = [("…",)]
@@ -33,6 +34,11 @@ def by_hand(
     yield _lines(
         shown, [(name, "=", _rounded(value)) for name, value in zip(cast.parameters, update.start, strict=True)]
     )
+    if cast.loss.link:
+        zero, one = map(Code, target.levels)
+        yield Paragraph(say("derive_loss.labels", y=cast.target, zero=zero, one=one))
+    if update.threshold is not None:
+        yield Paragraph(say("derive_loss.threshold", delta=cast.loss.threshold, value=_rounded(update.threshold)))
     yield Paragraph(say("derive.each_row"))
     yield from _table(cast, update)
     yield Paragraph(say("derive.slopes"))
@@ -53,7 +59,9 @@ def by_hand(
         trend = "fell" if after < before else "rose" if after > before else "level"
         yield Paragraph(say(f"derive.cost_{trend}", before=_rounded(before), after=_rounded(after)))
     if cast.linear:
-        yield Paragraph(say("derive.same_as_fit"))
+        flag = f" --loss {cast.loss.name}" if cast.loss.head else ""
+        command = Code(f"downslope fit{flag} --method batch --steps 1")
+        yield Paragraph(say("derive.same_as_fit", command=command))
 
 
 def _rounded(value: float) -> Expr:

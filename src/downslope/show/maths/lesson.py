@@ -6,6 +6,7 @@ from downslope.calculus.derivation import Working
 from downslope.calculus.problem import Problem, Regression
 from downslope.calculus.tree import Add, Expr, Mul, Neg, Sum
 from downslope.messages import Message, current_language
+from downslope.show.maths import losses
 from downslope.show.maths.blocks import Block, Code, Display, Formula, Heading, Lesson, Paragraph, Remark, say
 from downslope.show.maths.steps import aside, chain
 
@@ -18,27 +19,33 @@ def lesson(
     blocks: list[Block] = [*_setting(problem, cast)] if cast else [Display((Formula.of(problem.subject),))]
     blocks += (Remark(str(note)) for note in problem.notes)
     lingered: set[str] = set()
+    if cast:
+        blocks += losses.groundwork(cast, lingered)
     for working in workings:
         blocks += [Heading(say("derive.by", var=working.var)), chain(working, cast, lingered)]
     results = tuple(Formula.of(working.start, "=", working.result) for working in workings)
     blocks += [Heading(say("derive.result")), Display(results)]
     blocks += [Paragraph((str(doubt),)) for doubt in doubts] or [Paragraph(say("derive.verified", count=len(workings)))]
     if cast:
-        blocks += _update_rule(workings, cast)
+        blocks += [*losses.moral(cast), *_update_rule(workings, cast)]
     title = say("derive.title_cost" if cast else "derive.title")
     return Lesson(title, (*blocks, *by_hand), current_language())
 
 
 def _setting(problem: Problem, cast: Regression) -> Iterator[Block]:
     yield Heading(say("derive.setting"))
-    if not cast.linear:
+    if cast.loss.link:
+        yield from losses.probability(cast)
+    elif not cast.linear:
         yield Paragraph(say("derive.any_hypothesis", data=list(cast.features), parameters=list(cast.parameters)))
     elif isinstance(cast.hypothesis, Sum):
         yield Paragraph(say("derive.general_hypothesis", n=cast.hypothesis.high))
     else:
         yield Paragraph(say("derive.short_hypothesis", data=list(cast.features), parameters=list(cast.parameters)))
-    yield Display((Formula.of(cast.head, "=", cast.hypothesis),))
-    yield Paragraph(say("derive.cost", m=cast.rows, y=cast.in_row(cast.target), i=cast.row))
+    yield Display((Formula.of(cast.head, "=", cast.meaning),))
+    yield from losses.of_one_row(cast)
+    key = "derive_loss.cost" if cast.loss.head else "derive.cost"
+    yield Paragraph(say(key, m=cast.rows, y=cast.in_row(cast.target), i=cast.row))
     yield Display((Formula.of(problem.subject, "=", cast.cost),))
     var = problem.variables[0]
     operator = Formula(f"∂/∂{Formula.of(var).text}", rf"\frac{{\partial}}{{\partial {Formula.of(var).latex}}}")

@@ -7,7 +7,7 @@ from downslope.calculus.parser import formula_in, parse
 from downslope.calculus.problem import Regression
 from downslope.calculus.tree import TWO, Call, Deriv, Expr, Sym, substitute, unused_name
 from downslope.messages import Message
-from downslope.show.maths.blocks import Aside, Chain, Formula, Link, say
+from downslope.show.maths.blocks import Aside, Chain, Formula, Link, Prose, say
 
 # In each law t stands for the variable, u and v for what depends on it, and c for what does not.
 _LAWS = {
@@ -36,9 +36,7 @@ def chain(working: Working, regression: Regression | None, lingered: set[str]) -
     """`lingered` holds the asides already made, so that each is made once in a lesson."""
     links = []
     for step in working.steps:
-        named = "function" if step.case in ("function", "natural_exponential") else step.rule
-        name = str(Message(f"derive.rule_{named}", function=step.rule))
-        why = say(f"derive.why_{step.case}", var=working.var, **step.facts)
+        name, why = _wording(step, working.var)
         topic, facts = _topic(step, working, regression)
         pause = aside(topic, var=working.var, **facts) if topic and topic not in lingered else None
         lingered.add(topic)
@@ -46,12 +44,23 @@ def chain(working: Working, regression: Regression | None, lingered: set[str]) -
     return Chain(Formula.of(working.start), tuple(links))
 
 
-def aside(topic: str, **values: object) -> Aside:
-    return Aside(say(f"derive.{topic}_title", **values), say(f"derive.{topic}", **values))
+def _wording(step: Step, var: Sym) -> tuple[str, Prose]:
+    """The rule's name, and why it applies."""
+    if step.rule in ("algebra", "known") or step.case == "name":
+        return str(Message(f"derive_loss.rule_{step.case}")), say(f"derive_loss.why_{step.case}", **step.facts)
+    named = "function" if step.case in ("function", "natural_exponential") else step.rule
+    name = str(Message(f"derive.rule_{named}", function=step.rule))
+    return name, say(f"derive.why_{step.case}", var=var, **step.facts)
+
+
+def aside(topic: str, area: str = "derive", /, **values: object) -> Aside:
+    return Aside(say(f"{area}.{topic}_title", **values), say(f"{area}.{topic}", **values))
 
 
 def _law(step: Step, var: Sym) -> Formula | None:
     sides: list[Expr]
+    if step.case == "known":
+        return Formula.of(step.facts["question"], "=", step.facts["answer"])
     if step.case == "function":
         u = Sym("u")
         sides = [Deriv(u, Call(step.rule, u)), formula_in(FUNCTIONS[step.rule].derivative, u)]
@@ -71,8 +80,10 @@ def _topic(step: Step, working: Working, regression: Regression | None) -> tuple
         return "inner", {**step.facts, "derivative": Deriv(working.var, step.facts["inner"])}
     if step.case == "one_term":
         return "survivor", step.facts
-    if regression and regression.features and step.case == "product" and regression.linear:
+    is_a_line = regression and regression.linear and regression.features and not regression.loss.link
+    if is_a_line and step.case == "product":
         return "coefficient", step.facts
-    if regression and step.case == "collect" and any(each.facts.get("n") == TWO for each in working.steps):
+    is_squared = regression and regression.loss.name == "squared"
+    if is_squared and step.case == "collect" and any(each.facts.get("n") == TWO for each in working.steps):
         return "half", {}
     return "", {}

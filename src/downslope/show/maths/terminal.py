@@ -62,6 +62,8 @@ def _aside(aside: Aside, width: int, indent: str) -> str:
 
 def _maths(formula: str, width: int, first: str) -> str:
     """A long formula breaks before a sign, inside as few brackets as it can."""
+    if "\n" in formula:  # cases, which are laid out already
+        return "\n".join(first + line for line in formula.split("\n"))
     lines, indent = [], first
     depths = list(accumulate((char in "([") - (char in ")]") for char in formula))
     signs = [found.start() for found in re.finditer(" [+−·/=] ", formula)]

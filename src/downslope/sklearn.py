@@ -1,1 +1,244 @@
-"""scikit-learn estimators."""
+"""scikit-learn estimators: thin over `downslope.fit`, with scikit-learn's habits in place of the command's."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from downslope import messages
+from downslope.api import arrays, options
+from downslope.api.fit import Fit
+from downslope.api.fitting import fit
+from downslope.api.incremental import fit_moments, with_chunk
+from downslope.costs.losses import sigmoid
+from downslope.descent.loop import Status
+from downslope.descent.settings import DEFAULT_TOLERANCE
+from downslope.messages import InputError, Message, first_few
+from downslope.rows.doubled import Floats
+from downslope.rows.running import RunningMoments
+
+try:
+    from sklearn import exceptions
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.utils.class_weight import compute_class_weight
+    from sklearn.utils.metaestimators import available_if
+    from sklearn.utils.multiclass import check_classification_targets
+    from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+except ImportError as error:
+    raise ImportError(str(Message("estimators.missing")), name="sklearn") from error
+
+__all__ = ["ConvergenceWarning", "DescentClassifier", "DescentRegressor"]
+
+RESCUE_L2 = 1e-8
+"""Where there is no one minimum, this penalty picks the smallest standardised coefficients that fit the rows."""
+_INPUT: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
+
+
+class ConvergenceWarning(messages.ConvergenceWarning, exceptions.ConvergenceWarning):  # type: ignore[misc]
+    """A filter for either library's warning of this name catches it."""
+
+
+def _warn(text: object, category: type[Warning] = ConvergenceWarning) -> None:
+    warnings.warn(str(text), category, stacklevel=4)
+
+
+def _weights(sample_weight: Any, X: Any) -> Any:
+    if sample_weight is None:
+        return None
+    return _check_sample_weight(sample_weight, X, dtype=np.float64, ensure_non_negative=True)
+
+
+class _Descent(BaseEstimator):  # type: ignore[misc]
+    fit_: Fit
+
+    def _keywords(self) -> dict[str, Any]:
+        """The parameters, as `downslope.fit` names them."""
+        keywords: dict[str, Any] = self.get_params(deep=False)
+        keywords.pop("class_weight", None)
+        if not isinstance(intercept := keywords.pop("fit_intercept"), bool | np.bool_):
+            raise InputError("common.bad_choice", option="fit_intercept", value=str(intercept), choices=[True, False])
+        return {"loss": "logistic", **keywords, "intercept": bool(intercept)}
+
+    def _usable(self, solve: Callable[..., Fit]) -> Fit:
+        """The fit that was asked for or, with a warning, the nearest problem's that has one minimum."""
+        keywords, trouble = self._keywords(), None
+        rescue = keywords | {"l2": RESCUE_L2, "raw_penalty": False, "std_errors": None}
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", category=messages.ConvergenceWarning, module=__name__)
+            try:
+                result = solve(**keywords)
+            except InputError as error:
+                if error.message.key != "fit.too_few_rows":
+                    raise
+                trouble = Message("estimators.too_few_rows", l2=RESCUE_L2, **error.message.values)
+                if keywords["loss"] == "huber":  # every residual can be 0, so none would be an outlier
+                    rescue |= {"loss": "squared", "huber_threshold": None}
+            else:
+                if result.status is Status.NO_MINIMUM:
+                    trouble = Message("estimators.separable", l2=RESCUE_L2)
+            if trouble:
+                result = solve(**rescue)
+        if trouble:
+            _warn(trouble)
+        if not result.record.has_answer:
+            _warn(result.verdict)
+        return result
+
+    def _scores(self, X: Any) -> Floats:
+        check_is_fitted(self, "fit_")
+        X = validate_data(self, X, reset=False, **_INPUT)
+        return self.fit_.record.model.predict(arrays.block_of(arrays.matrix(X), None))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+class DescentRegressor(RegressorMixin, _Descent):  # type: ignore[misc]
+    """Linear regression with squared or Huber loss, and with no penalty unless `l1` or `l2` asks for one.
+
+    The parameters are keywords of `downslope.fit`. Fitting sets `coef_`, `intercept_`, `n_iter_` and `fit_`, which is
+    the whole `Fit`.
+
+    >>> DescentRegressor().fit([[1], [2], [3]], [3, 5, 7]).predict([[10]])
+    array([21.])
+    """
+
+    def __init__(
+        self,
+        *,
+        loss: str = "squared",
+        l1: float = 0.0,
+        l2: float = 0.0,
+        raw_penalty: bool = False,
+        huber_threshold: float | None = None,
+        fit_intercept: bool = True,
+        method: str | None = None,
+        rate: float | None = None,
+        steps: int | None = None,
+        standardize: bool = False,
+        tol: float = DEFAULT_TOLERANCE,
+        seed: int = 0,
+        threads: int | None = None,
+        std_errors: str | None = None,
+    ) -> None:
+        self.loss, self.huber_threshold, self.fit_intercept = loss, huber_threshold, fit_intercept
+        self.l1, self.l2, self.raw_penalty = l1, l2, raw_penalty
+        self.method, self.rate, self.steps, self.standardize = method, rate, steps, standardize
+        self.tol, self.seed, self.threads, self.std_errors = tol, seed, threads, std_errors
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit these rows, and forget any earlier ones."""
+        options.choice("loss", self.loss, ("squared", "huber"))
+        self._running: RunningMoments | None = None
+        X, y = validate_data(self, X, y, y_numeric=True, **_INPUT)
+        weights = _weights(sample_weight, X)
+        result = self._usable(lambda **keywords: fit(X, y, weights=weights, **keywords))
+        return self._adopt(result)
+
+    def _can_merge_chunks(self) -> bool:
+        if self.loss != "squared":
+            raise AttributeError(str(Message("estimators.partial_loss")))
+        return True
+
+    @available_if(_can_merge_chunks)  # type: ignore[untyped-decorator]
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Add these rows to those of earlier calls. The model is then the one that `fit` gives on them all."""
+        if self.method == "sgd" or self.std_errors not in (None, "none"):
+            raise InputError("estimators.needs_rows", option="method='sgd'" if self.method == "sgd" else "std_errors")
+        earlier, is_fitted = getattr(self, "_running", None), hasattr(self, "fit_")
+        X, y = validate_data(self, X, y, reset=not is_fitted, y_numeric=True, **_INPUT)
+        weights = None if sample_weight is None else np.broadcast_to(sample_weight, np.shape(sample_weight) or len(y))
+        running = with_chunk(earlier, X, y, weights, self._keywords()["intercept"])
+        settings = options.descent_settings(
+            self.method, self.rate, self.steps, None, self.standardize, self.tol, self.seed, None
+        )
+
+        def solve(l1: float, l2: float, raw_penalty: bool, huber_threshold: float | None, **_: Any) -> Fit:
+            objective = options.objective("squared", l1, l2, raw_penalty, huber_threshold, settings.method)
+            return fit_moments(running, objective, settings)
+
+        if is_fitted and earlier is None:
+            warnings.warn(str(Message("estimators.starts_afresh")), stacklevel=2)
+        result, self._running = self._usable(solve), running
+        return self._adopt(result)
+
+    def _adopt(self, result: Fit) -> Self:
+        self.fit_, self.coef_, self.intercept_, self.n_iter_ = result, result.coef, result.intercept, result.steps
+        return self
+
+    def predict(self, X: Any) -> Floats:
+        return self._scores(X)
+
+
+class DescentClassifier(ClassifierMixin, _Descent):  # type: ignore[misc]
+    """Logistic regression for two classes, with no penalty unless `l1` or `l2` asks for one.
+
+    The parameters are keywords of `downslope.fit`, and `class_weight` is as in scikit-learn. Fitting sets `classes_`,
+    `coef_`, `intercept_`, `n_iter_` and `fit_`, which is the whole `Fit`.
+
+    >>> DescentClassifier().fit([[1], [2], [3], [4]], ["no", "yes", "no", "yes"]).predict([[0], [5]]).tolist()
+    ['no', 'yes']
+    """
+
+    def __init__(
+        self,
+        *,
+        l1: float = 0.0,
+        l2: float = 0.0,
+        raw_penalty: bool = False,
+        fit_intercept: bool = True,
+        class_weight: dict[Any, float] | str | None = None,
+        method: str | None = None,
+        rate: float | None = None,
+        steps: int | None = None,
+        standardize: bool = False,
+        tol: float = DEFAULT_TOLERANCE,
+        seed: int = 0,
+        threads: int | None = None,
+        std_errors: str | None = None,
+    ) -> None:
+        self.fit_intercept, self.class_weight = fit_intercept, class_weight
+        self.l1, self.l2, self.raw_penalty = l1, l2, raw_penalty
+        self.method, self.rate, self.steps, self.standardize = method, rate, steps, standardize
+        self.tol, self.seed, self.threads, self.std_errors = tol, seed, threads, std_errors
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        X, y = validate_data(self, X, y, **_INPUT)
+        check_classification_targets(y)
+        classes, weights = np.unique(y), _weights(sample_weight, X)
+        if len(classes) > 2:
+            raise InputError("estimators.many_classes", count=len(classes), labels=first_few(list(map(str, classes))))
+        is_second = y == classes[-1]
+        if self.class_weight is not None:
+            by_class = compute_class_weight(self.class_weight, classes=classes, y=y, sample_weight=weights)
+            weights = np.where(is_second, by_class[-1], by_class[0]) * (1 if weights is None else weights)
+        counted = is_second if weights is None else is_second[weights != 0]
+        if counted.all() or not counted.any():
+            raise InputError("estimators.one_class")
+        result = self._usable(lambda **keywords: fit(X, is_second.view(np.uint8), weights=weights, **keywords))
+        self.fit_, self.classes_, self.n_iter_ = result, classes, np.array([result.steps])
+        self.coef_, self.intercept_ = result.coef[None, :], np.array([result.intercept])
+        return self
+
+    def decision_function(self, X: Any) -> Floats:
+        """The log-odds of `classes_[1]`."""
+        return self._scores(X)
+
+    def predict(self, X: Any) -> Any:
+        is_second = self._scores(X) > 0
+        return self.classes_[is_second.astype(np.intp)]
+
+    def predict_proba(self, X: Any) -> Floats:
+        return sigmoid(np.outer(self._scores(X), [-1, 1]))
+
+    def predict_log_proba(self, X: Any) -> Floats:
+        log_chances: Floats = -np.logaddexp(0, np.outer(self._scores(X), [1, -1]))
+        return log_chances
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags

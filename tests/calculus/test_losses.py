@@ -41,10 +41,9 @@ def test_huber_shows_both_cases():
     "options",
     [
         {"loss": "logistic"},
-        {"loss": "logistic", "n_features": 1, "lang": "zh"},
+        {"loss": "logistic", "n_features": 1, "wrt": "theta_1", "lang": "zh"},
         {"loss": "huber", "lang": "zh"},
-        {"loss": "huber", "n_features": 1},
-        {"loss": "huber", "hypothesis": "r*x + delta"},
+        {"loss": "huber", "hypothesis": "r*x + delta", "wrt": "r"},
     ],
 )
 def test_check_accepts_every_printed_step_and_the_page_typesets_it(options):
@@ -57,7 +56,8 @@ def test_check_accepts_every_printed_step_and_the_page_typesets_it(options):
 
 
 def test_check_finds_a_wrong_case_in_the_clipped_residual():
-    wrong = downslope.derive(loss="huber").latex().replace(r"\\ \delta \cdot \operatorname{sign}(r),", r"\\ \delta,")
+    wrong = downslope.derive(loss="huber").latex().partition("The derivative with")[0]
+    wrong = wrong.replace(r"\\ \delta \cdot \operatorname{sign}(r),", r"\\ \delta,")
     assert wrong.splitlines()[downslope.check(wrong).first_wrong_line - 1].endswith(r"= \psi(r)")
 
 

@@ -1,0 +1,153 @@
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import scipy.sparse
+from scipy.special import expit
+from sklearn import exceptions
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import PolynomialFeatures, StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+import downslope
+from downslope.sklearn import DescentClassifier, DescentRegressor
+
+random = np.random.default_rng(0)
+X = random.normal(1, 1, (120, 4)) * [1, 30, 0.1, 1]
+SCORE = (X - X.mean(axis=0)) @ [1, -0.02, 5, 0]
+Y, LABELS = SCORE + random.normal(size=120), np.where(random.uniform(size=120) < expit(SCORE - 1), "yes", "no")
+WEIGHTS = random.integers(0, 4, 120)
+
+
+def exact_logistic(**options):
+    return LogisticRegression(**{"C": np.inf, "solver": "newton-cholesky", "tol": 1e-14} | options)
+
+
+@pytest.mark.filterwarnings("ignore::downslope.ConvergenceWarning", "ignore:partial_fit cannot add")
+@pytest.mark.parametrize(
+    "estimator",
+    [DescentRegressor(), DescentRegressor(loss="huber"), DescentRegressor(l1=0.01, l2=0.01), DescentClassifier()],
+    ids=repr,
+)
+def test_scikit_learns_own_checks(estimator):
+    results = check_estimator(estimator, on_skip=None)
+    assert len(results) > 50
+    # That one runs only where SciPy was imported with SCIPY_ARRAY_API set.
+    assert {each["check_name"] for each in results if each["status"] != "passed"} <= {"check_array_api_input"}
+
+
+@pytest.mark.parametrize("form", [np.asfortranarray, scipy.sparse.csr_array, scipy.sparse.coo_matrix, pd.DataFrame])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_any_form_of_input_gives_the_peers_model(form, fit_intercept):
+    ours, peer = DescentRegressor(fit_intercept=fit_intercept), LinearRegression(fit_intercept=fit_intercept)
+    expected = peer.fit(X, Y, WEIGHTS).predict(X)
+    assert ours.fit(form(X), Y, WEIGHTS).predict(form(X)) == pytest.approx(expected, rel=1e-9)
+    assert [ours.intercept_, *ours.coef_] == pytest.approx([peer.intercept_, *peer.coef_], rel=1e-9)
+
+    ours, peer = DescentClassifier(fit_intercept=fit_intercept), exact_logistic(fit_intercept=fit_intercept)
+    ours.fit(form(X), LABELS, WEIGHTS), peer.fit(X, LABELS, WEIGHTS)
+    for method in ("decision_function", "predict_proba", "predict_log_proba"):
+        assert getattr(ours, method)(form(X)) == pytest.approx(getattr(peer, method)(X), rel=1e-7)
+    assert ours.coef_ == pytest.approx(peer.coef_, rel=1e-7)
+    assert ours.predict(form(X)).tolist() == peer.predict(X).tolist()
+
+
+@pytest.mark.parametrize("class_weight", ["balanced", {"yes": 3}])
+def test_class_weights_multiply_sample_weights(class_weight):
+    ours = DescentClassifier(class_weight=class_weight).fit(X, LABELS, WEIGHTS)
+    assert ours.coef_ == pytest.approx(
+        exact_logistic(class_weight=class_weight).fit(X, LABELS, WEIGHTS).coef_, rel=1e-7
+    )
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_no_column_or_row_is_guessed_away(frame):
+    columns = {"id": np.arange(120), "a": X[:, 0], "one": np.ones(120), "twice": 2 * X[:, 0]}
+    model = DescentRegressor().fit(frame(columns), 3 * columns["id"] + 5 * columns["a"] + 7)
+    assert model.feature_names_in_.tolist() == list(columns)
+    assert [model.intercept_, *model.coef_] == pytest.approx([7, 3, 5, 0, 0])
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(frame(dict(reversed(columns.items()))))
+    with pytest.raises(ValueError, match="NaN"):
+        model.fit(frame(columns | {"a": np.append(X[1:, 0], np.nan)}), Y)
+
+
+@pytest.mark.parametrize("loss", ["squared", "huber"])
+@pytest.mark.parametrize("rows", [1, 2, 4])
+def test_too_few_rows_give_the_smallest_standardised_coefficients(loss, rows):
+    with pytest.warns(downslope.ConvergenceWarning, match="not determine 5 coefficients") as caught:
+        model = DescentRegressor(loss=loss).fit(X[:rows], Y[:rows])
+    spreads = X[:rows].std(axis=0) if rows > 1 else 1
+    smallest = np.linalg.pinv((X[:rows] - X[:rows].mean(axis=0)) / spreads, 1e-10) @ (Y[:rows] - Y[:rows].mean())
+    assert model.coef_ * spreads == pytest.approx(smallest, rel=1e-5)
+    assert model.predict(X[:rows]) == pytest.approx(Y[:rows], rel=1e-5)
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+def test_separable_classes_give_one_warning_and_a_usable_model(form):
+    with pytest.warns(exceptions.ConvergenceWarning, match="classes separate") as caught:
+        model = DescentClassifier().fit(form(X), SCORE > 0)
+    assert (len(caught), model.fit_.converged, model.score(X, SCORE > 0)) == (1, True, 1)
+    assert np.isfinite(model.predict_log_proba(100 * X)).all()
+
+
+def test_a_descent_that_reaches_no_answer_warns():
+    with pytest.warns(exceptions.ConvergenceWarning, match="Diverged"):
+        assert DescentRegressor(rate=1).fit(X, Y).fit_.status == "diverged"
+    assert DescentRegressor(rate=1e-4, steps=7).fit(X, Y).n_iter_ == 7
+
+
+def test_more_classes_are_sent_to_one_vs_rest():
+    classes = np.digitize(Y, [-1, 1])
+    with pytest.raises(ValueError, match="OneVsRestClassifier"):
+        DescentClassifier().fit(X, classes)
+    ours, peer = (OneVsRestClassifier(each).fit(X, classes) for each in (DescentClassifier(), exact_logistic()))
+    assert ours.predict_proba(X) == pytest.approx(peer.predict_proba(X), rel=1e-7)
+
+
+def test_a_grid_search_over_a_pipeline_scores_as_the_peers_does():
+    def search(model, grid):
+        steps = PolynomialFeatures(include_bias=False), StandardScaler(), model
+        return GridSearchCV(make_pipeline(*steps), grid, scoring="neg_log_loss", cv=3).fit(X, LABELS)
+
+    ours = search(DescentClassifier(), {"descentclassifier__l2": [0.001, 0.05, 10]})
+    peer = search(exact_logistic(), {"logisticregression__C": [1 / (80 * l2) for l2 in (0.001, 0.05, 10)]})
+    assert ours.cv_results_["mean_test_score"] == pytest.approx(peer.cv_results_["mean_test_score"], rel=1e-7)
+    assert pickle.loads(pickle.dumps(ours)).predict_proba(X).tolist() == ours.predict_proba(X).tolist()
+
+
+def test_the_fit_is_reachable_and_has_standard_errors_on_request():
+    assert DescentRegressor().fit(X, Y).fit_.std_errors is None
+    design = np.column_stack([np.ones(120), X])
+    expected = np.sqrt(np.linalg.lstsq(design, Y)[1] / 115 * np.diag(np.linalg.inv(design.T @ design)))
+    assert DescentRegressor(std_errors="classical").fit(X, Y).fit_.std_errors == pytest.approx(expected[1:])
+
+
+@pytest.mark.parametrize(
+    ("model", "told"),
+    [
+        (DescentRegressor(loss="logistic"), "squared, huber"),
+        (DescentRegressor(l2=-1), "l2"),
+        (DescentRegressor(fit_intercept="no"), "fit_intercept"),
+        (DescentClassifier(class_weight={0: 0}), "one class"),
+        (DescentClassifier(class_weight="even"), "class_weight"),
+    ],
+)
+def test_bad_parameters(model, told):
+    with pytest.raises(ValueError, match=told):
+        model.fit(X, (Y > 0).astype(int))
+
+
+def test_without_scikit_learn_the_import_says_how_to_install_it():
+    program = "import sys; sys.modules['sklearn'] = None; import downslope.sklearn"
+    told = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr.splitlines()[-1]
+    assert told.startswith("ImportError")
+    assert told.endswith("pip install scikit-learn")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from downslope.api import arrays, options
@@ -11,10 +12,11 @@ from downslope.results.assemble import Origin
 from downslope.results.diagnostics import sample_size
 from downslope.rows.sources import Rows, RowsInMemory, StreamedRows
 from downslope.rows.sparse import SparseRows, is_sparse
-from downslope.tables import Progress, Schema, is_table, open_table
+from downslope.tables import Progress, Schema, is_lazy, is_table, open_table
 
 if TYPE_CHECKING:
     from downslope.api.written import Written
+    from downslope.tables.table import Table
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,9 @@ class Data:
     """Whether the target is one of two labels, and not a number."""
     written: "Written | None"
     progress: Progress | None
+    several_passes: bool = False
+    """Whether the options alone call for more than one pass."""
+    mini_batches: bool = False
 
 
 class Opened(NamedTuple):
@@ -42,23 +47,33 @@ class Opened(NamedTuple):
 
 @contextmanager
 def opened(data: Data) -> Iterator[Opened]:
-    if not is_table(data.X):
+    if is_lazy(data.X):
+        from downslope.api.cluster import opened_lazily  # it imports Dask
+
+        with opened_lazily(data) as lazy:
+            yield lazy
+    elif is_table(data.X):
+        with table_of(data) as table:
+            width = len(table.schema.features) + 1
+            kept = table.in_memory
+            rows = RowsInMemory(list(table.blocks())) if kept else StreamedRows(table.blocks, sample_size(width))
+            yield Opened(rows, table.schema, partial(origin_of, table))
+    else:
         yield _array(data)
-        return
+
+
+def table_of(data: Data) -> "Table":
     columns = dict(data.columns)
     if data.y is not None:
         if columns["target"] is not None:
             raise InputError("fit.target_twice")
         columns["target"] = data.y
     choices = {"weights": data.weights, "labels": data.has_labels, "picker": data.written, **columns}
-    with open_table(data.X, progress=data.progress, **choices, **data.reading) as table:
-        width = len(table.schema.features) + 1
-        rows = RowsInMemory(list(table.blocks())) if table.in_memory else StreamedRows(table.blocks, sample_size(width))
+    return open_table(data.X, progress=data.progress, **choices, **data.reading)
 
-        def origin() -> Origin:
-            return Origin(table.schema, table.rows_dropped, table.left_out, tuple(table.notes()), table.locate)
 
-        yield Opened(rows, table.schema, origin)
+def origin_of(table: "Table") -> Origin:
+    return Origin(table.schema, table.rows_dropped, table.left_out, tuple(table.notes()), table.locate)
 
 
 def _array(data: Data) -> Opened:

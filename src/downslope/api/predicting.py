@@ -17,7 +17,7 @@ from downslope.rows.doubled import Floats
 from downslope.rows.sources import check_finite
 from downslope.rows.sparse import NARROW_UP_TO, check_stored_values, is_sparse, sparse_slabs
 from downslope.rows.sums import slabs
-from downslope.tables import Block, Schema, is_table, open_new_rows
+from downslope.tables import Block, Schema, is_lazy, is_table, open_new_rows
 
 if TYPE_CHECKING:
     from downslope.rows.design import Design
@@ -189,15 +189,29 @@ class Comparison:
             self.rows_dropped = rows.rows_dropped + predictor.rows_without_value
 
     def residuals(self) -> Floats:
+        if is_lazy(self._X):
+            from downslope.api.lazy_rows import lazy_residuals
+
+            return lazy_residuals(self._record, self._X, self._y, self._reading)  # type: ignore[no-any-return]
         return np.concatenate([target - prediction for target, prediction, _ in self])
 
-    def score(self) -> dict[str, Any]:
+    def total(self) -> Score:
+        if is_lazy(self._X):
+            from downslope.api.lazy_rows import lazy_score
+
+            scored = lazy_score(self._record, self._X, self._y, self._reading)
+            self.notes, self.rows_dropped = scored.notes, scored.rows_dropped
+            return scored.score
         total = Score()
         for target, prediction, weights in self:
             known = ~np.isnan(target - prediction)
             total += Score.of(
                 target[known], prediction[known], None if weights is None else weights[known], self._record.objective
             )
+        return total
+
+    def score(self) -> dict[str, Any]:
+        total = self.total()
         if not total.rows:
             raise InputError("model.nothing_to_score", notes=self.notes)
         return {**total.measures(self._record.objective), "rows_dropped": self.rows_dropped}
@@ -205,6 +219,10 @@ class Comparison:
 
 def predict(record: Record, X: Any, interval: float | None, reading: dict[str, Any]) -> tuple[Any, list[Message]]:
     """The predictions, with two more columns if there is an `interval`, and what there is to say of them."""
+    if is_lazy(X):
+        from downslope.api.lazy_rows import lazy_predictions
+
+        return lazy_predictions(record, X, interval, reading), []
     with new_rows(record, X, **reading) as rows:
         predictor = Predictor(record, interval)
         table = np.concatenate([np.column_stack(list(predictor(batch).values())) for batch in rows])

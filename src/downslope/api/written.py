@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, NoReturn
 
 import numpy as np
@@ -21,9 +22,10 @@ from downslope.results.diagnostics import sample_size
 from downslope.results.formula import as_written
 from downslope.rows.design import Design
 from downslope.rows.doubled import Floats
-from downslope.rows.sources import Rows, RowsInMemory, StreamedRows
+from downslope.rows.sources import Rows, RowsInMemory
 from downslope.tables import Block, Column, Schema
 
+Locate = Callable[[int], Message]
 LinearFit = Callable[[Rows, Schema, Callable[[], Origin], bool], Fit]
 """Fits rows with a schema and an origin, with or without an intercept."""
 
@@ -70,6 +72,8 @@ class Written:
 
 class WrittenFormula(Written):
     option: Literal["formula"] = "formula"
+    design: Design | None = None
+    """The one that is being fitted."""
 
     def pick(self, names: Sequence[str], asked: Mapping[str, Sequence[str]]) -> Mapping[str, Sequence[str]]:
         self.terms = terms = read_terms(self.text, names)
@@ -100,7 +104,8 @@ class WrittenFormula(Written):
         """`shift` allows powers to be taken about a column's middle, which moves the path and not the minimum."""
 
         def fitted(design: Design) -> Fit:
-            made = _rows_of(design, rows, lambda row: origin().locate(row))
+            self.design = design
+            made = _rows_of(design, rows, origin().locate)
             return linear(made, design.schema, lambda: replace(origin(), schema=design.schema), design.intercept)
 
         plain = Design(self.terms, schema, intercept and self.terms.intercept)
@@ -117,21 +122,22 @@ class WrittenFormula(Written):
         return Fit(record, history, result.lang)
 
 
-def _rows_of(design: Design, rows: Rows, locate: Callable[[int], Message]) -> Rows:
-    def blocks() -> Iterator[Block]:
-        for slab in (slab for chunk in rows.chunks() for slab in design.slabs(chunk)):
-            block = design(slab)
-            inside = np.isfinite(block.numbers).all(axis=1) & np.isfinite(block.target)
-            if not inside.all():
-                row = slab.take(np.flatnonzero(~inside)[:1])
-                term, place = design.faults(row)[0], locate(int(row.positions[0]))
-                raise InputError("formula.outside_domain", term=term, cells=design.cells(row, term), place=place)
-            yield block
+def _designed(design: Design, locate: Locate, chunk: Block) -> Iterator[Block]:
+    for slab in design.slabs(chunk):
+        block = design(slab)
+        inside = np.isfinite(block.numbers).all(axis=1) & np.isfinite(block.target)
+        if not inside.all():
+            row = slab.take(np.flatnonzero(~inside)[:1])
+            term, place = design.faults(row)[0], locate(int(row.positions[0]))
+            raise InputError("formula.outside_domain", term=term, cells=design.cells(row, term), place=place)
+        yield block
 
+
+def _rows_of(design: Design, rows: Rows, locate: Locate) -> Rows:
     width = len(design.schema.features) + 1
     if isinstance(rows, RowsInMemory) and rows.count * width <= _KEPT_VALUES:
-        return RowsInMemory(list(blocks()))
-    return StreamedRows(blocks, sample_size(width))
+        return RowsInMemory([block for chunk in rows.chunks() for block in _designed(design, locate, chunk)])
+    return rows.mapped(partial(_designed, design, locate), sample_size(width))
 
 
 class WrittenHypothesis(Written):
@@ -181,10 +187,14 @@ class WrittenHypothesis(Written):
         return Fit(curve_record(curve, run, search, std_errors, origin()), run.history, current_language())
 
 
-def _refuse_start(cost: HypothesisCost, theta: Floats, locate: Callable[[int], Message], key: str) -> NoReturn:
-    hypothesis = cost.hypothesis
+def _refuse_start(cost: HypothesisCost, theta: Floats, locate: Locate, key: str) -> NoReturn:
+    cost.rows.check(partial(_check_start, cost.hypothesis, theta, locate, key))
+    raise InputError("hypothesis.out_of_range")
+
+
+def _check_start(hypothesis: Hypothesis, theta: Floats, locate: Locate, key: str, chunk: Block) -> None:
     start = named_values(hypothesis.names, theta)
-    for slab in (slab for chunk in cost.rows.chunks() for slab in hypothesis.slabs(chunk)):
+    for slab in hypothesis.slabs(chunk):
         lines = hypothesis.slopes(theta, slab)
         inside = np.abs(lines[-1]) < 1e150
         inside = np.isfinite(lines).all(axis=0) if inside.all() else inside
@@ -193,7 +203,6 @@ def _refuse_start(cost: HypothesisCost, theta: Floats, locate: Callable[[int], M
             columns = zip(hypothesis.data, slab.numbers[row, hypothesis.places], strict=True)
             cells = [f"{name} = {value:.15g}" for name, value in columns]
             raise InputError(f"hypothesis.{key}", start=start, cells=cells, place=locate(int(slab.positions[row])))
-    raise InputError("hypothesis.out_of_range")
 
 
 def written_model(

@@ -11,7 +11,7 @@ import numpy as np
 from downslope.messages import InputError
 from downslope.rows.basis import Basis, Terms, inverse_power_of_two
 from downslope.rows.doubled import DOUBLED_ROUNDING, ROUNDING, Doubled, Floats
-from downslope.rows.sources import Rows, check_finite  # noqa: F401
+from downslope.rows.sources import Rows
 from downslope.rows.sums import Precision, Sums, Weighing, column_ranges, gradient_sums, moment_sums
 from downslope.tables.schema import Block
 
@@ -75,6 +75,10 @@ def _assembled(terms: Terms, parts: list[Floats]) -> Floats:
     return gram[:-1, :-1]
 
 
+def _reweighed(task: Callable[[Block], Sums], reweigh: Callable[[Block], Block], chunk: Block) -> Sums:
+    return task(reweigh(chunk))
+
+
 class Passes:
     """Runs passes over `rows` in one basis, which is chosen from a preview and settled by the first pass."""
 
@@ -114,7 +118,7 @@ class Passes:
         """One pass. `reweigh` may give each chunk other weights first."""
         task = partial(moment_sums, self.weighing, anchor, precision)
         self.count += 1
-        sums = self.rows.reduce(task if reweigh is None else lambda chunk: task(reweigh(chunk)))
+        sums = self.rows.reduce(task if reweigh is None else partial(_reweighed, task, reweigh))
         return self.summarise(sums, precision, anchor)
 
     def summarise(self, sums: Sums, precision: Precision, anchor: Floats) -> Moments:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Protocol, Self, TypeVar
 
@@ -18,7 +19,7 @@ COMPILE_FROM_VALUES = 2_000_000
 """Smaller inputs stay on NumPy, and compile nothing."""
 
 _CHUNK_VALUES, _CHUNK_ROWS = 2**22, range(8192, 2**19)
-_RUN = 32  # a sample is made of runs of neighbouring rows, so that it shows serial correlation
+RUN = 32  # a sample is made of runs of neighbouring rows, so that it shows serial correlation
 
 
 class Mergeable(Protocol):
@@ -28,7 +29,7 @@ class Mergeable(Protocol):
 Result = TypeVar("Result", bound=Mergeable)
 
 
-def _joined(blocks: list[Block]) -> Block:
+def joined(blocks: list[Block]) -> Block:
     if len(blocks) == 1:
         return blocks[0]
     weights = [block.weights for block in blocks if block.weights is not None]
@@ -66,8 +67,8 @@ def check_finite(block: Block, names: list[str]) -> None:
 
 def _runs(block: Block, first_row: int, stride: int) -> Block:
     """The rows of every `stride`-th run of the whole input, of which this block starts at `first_row`."""
-    period = _RUN * stride
-    rows = (np.arange(-(first_row % period), len(block), period)[:, None] + np.arange(_RUN)).ravel()
+    period = RUN * stride
+    rows = (np.arange(-(first_row % period), len(block), period)[:, None] + np.arange(RUN)).ravel()
     return block.take(rows[(rows >= 0) & (rows < len(block))])
 
 
@@ -111,29 +112,41 @@ class Rows(ABC):
 
     def check_finite(self, names: list[str]) -> None:
         """Raise the error for the first value that is not finite, if there is one."""
+        self.check(partial(check_finite, names=names))
+
+    def check(self, task: Callable[[Block], None]) -> None:
+        """Raise the first `InputError` that `task` raises for a chunk."""
         for chunk in self.chunks():
-            check_finite(chunk, names)
+            task(chunk)
 
     def first_chunk(self) -> Block:
         for chunk in self.chunks():
             return chunk
         raise InputError("fit.no_rows")
 
+    def mapped(self, make: Callable[[Block], Iterable[Block]], sample_size: int) -> "Rows":
+        """The rows that `make` turns each chunk into. Like a task, it must hold no rows."""
+        return StreamedRows(lambda: (block for chunk in self.chunks() for block in make(chunk)), sample_size)
+
     def reduce(self, task: Callable[[Block], Result]) -> Result:
+        """One pass. The task may have to travel to the rows, so it must hold none."""
+        if (result := self.total(task)) is None:
+            raise InputError("fit.no_rows")
+        return result
+
+    def total(self, task: Callable[[Block], Result]) -> Result | None:
         """The sum of `task` over the chunks, added in pairs so that rounding grows only with the log of their count."""
 
         def quietly(chunk: Block) -> Result:
             with np.errstate(all="ignore"):  # a value that is not finite shows in the result
                 return task(chunk)
 
-        partial: list[Result] = []
+        sums: list[Result] = []
         for count, result in enumerate(map_in_order(quietly, self.chunks(), self.threads), 1):
             for _ in range((count & -count).bit_length() - 1):
-                result = partial.pop() + result
-            partial.append(result)
-        if not partial:
-            raise InputError("fit.no_rows")
-        return sum(reversed(partial[:-1]), partial[-1])
+                result = sums.pop() + result
+            sums.append(result)
+        return sum(reversed(sums[:-1]), sums[-1]) if sums else None
 
     def shuffled(self, size: int, random: np.random.Generator) -> Iterator[Block]:
         """Mini-batches without end. Each round takes every row once; a stream is shuffled within its blocks."""
@@ -163,10 +176,10 @@ class RowsInMemory(Rows):
     def sample(self, size: int) -> Block:
         stride = -(-self.count // size)
         if stride == 1:
-            return self.present(_joined(self._blocks))
+            return self.present(joined(self._blocks))
         starts = np.cumsum([0, *map(len, self._blocks)])
         return self.present(
-            _joined([_runs(block, start, stride) for block, start in zip(self._blocks, starts, strict=False)])
+            joined([_runs(block, start, stride) for block, start in zip(self._blocks, starts, strict=False)])
         )
 
 
@@ -186,11 +199,11 @@ class StreamedRows(Rows):
         rows, stride = 0, 1
         for block in self._read():
             while (rows + len(block)) // stride > self._sample_size:
-                kept, stride = [_runs(_joined(kept), 0, 2)] if kept else [], 2 * stride
+                kept, stride = [_runs(joined(kept), 0, 2)] if kept else [], 2 * stride
             kept.append(_runs(block, rows, stride))
             rows += len(block)
             yield block
-        self._sample = self.present(_joined(kept)) if kept else None
+        self._sample = self.present(joined(kept)) if kept else None
 
     def preview(self, size: int) -> Block:
         return RowsInMemory([self.first_chunk()]).sample(size)

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 from downslope.tables.encoding import text_encoding
+from downslope.tables.lazy import is_lazy, is_lazy_frame
 from downslope.tables.options import Picker, Progress, ReadOptions, paths_of
 from downslope.tables.replace import StrPath, replacing
 from downslope.tables.schema import Block, Column, Schema
@@ -23,6 +24,7 @@ __all__ = [
     "Progress",
     "ReadOptions",
     "Schema",
+    "is_lazy",
     "is_table",
     "open_new_rows",
     "open_table",
@@ -36,6 +38,8 @@ Names = Iterable[str | float] | str | float | None
 
 def is_table(source: object) -> bool:
     """Whether `source` is a path, a list of paths, "-" or a data frame."""
+    if is_lazy(source):
+        return is_lazy_frame(source)
     return paths_of(source) is not None or hasattr(type(source), "columns") or hasattr(type(source), "schema")
 
 
@@ -60,9 +64,14 @@ def open_table(
     """
     from downslope.tables.table import Table
 
+    kind = Table
+    if is_lazy(source):
+        from downslope.tables.partitioned import PartitionedTable
+
+        kind = PartitionedTable
     lists = {"features": _texts(features), "exclude": _texts(exclude), "categorical": _texts(categorical)}
     roles = {"target": target, "weights": weights}
-    return Table(source, roles, lists, _marks(na), ReadOptions(**reading), progress, picker, labels)
+    return kind(source, roles, lists, _marks(na), ReadOptions(**reading), progress, picker, labels)
 
 
 def open_new_rows(

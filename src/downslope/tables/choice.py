@@ -28,6 +28,11 @@ class Request:
     def columns(self) -> list[str]:
         return list(dict.fromkeys([*self.candidates, self.target, *filter(None, [self.weights])]))
 
+    @property
+    def labelled(self) -> list[str]:
+        """The columns that are read as labels, whatever they hold."""
+        return [*self.categorical, *[self.target] * self.has_labels]
+
     @classmethod
     def resolve(cls, source: Source, asked: Mapping[str, Sequence[str]]) -> Self:
         """`asked` holds the names given for each of target, weights, features, exclude, categorical and needed."""

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -26,6 +27,10 @@ class Tally:
     dropped: int = 0
     weightless: int = 0
     missing: Counter[str] = field(default_factory=Counter)
+
+    def __add__(self, other: "Tally") -> "Tally":
+        counts = self.used + other.used, self.dropped + other.dropped, self.weightless + other.weightless
+        return Tally(*counts, self.missing + other.missing)
 
     def costs(self) -> list[object]:
         """The columns that cost the most rows."""
@@ -52,6 +57,8 @@ class Encoder:
         na: Sequence[str],
     ) -> None:
         self._source, self._target, self._weights, self._na = source, target, weights, na
+        self.recipe = partial(Encoder, features=features, target=target, weights=weights, na=na)
+        """Makes this encoder for another source."""
         self.categories = [column for column in features if column.kind == "category"]
         self._width = len(features) - len(self.categories)
         self._numeric = [column for column in features if column.kind != "category"] + [

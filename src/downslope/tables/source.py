@@ -23,6 +23,7 @@ from downslope.messages import InputError, Message, unknown_name
 from downslope.tables import cells
 from downslope.tables.columnar import frame_part, parquet_part
 from downslope.tables.delimited import DelimitedFile
+from downslope.tables.lazy import PARTITION_ROWS, Partition, locate_in_partition
 from downslope.tables.marks import SPACES
 from downslope.tables.options import Progress, ReadOptions, paths_of
 from downslope.tables.part import Part, Piece
@@ -77,10 +78,11 @@ class Source:
     ) -> None:
         """`expected` names help to find the header, and `name_columns` names the columns of a file that has none."""
         self.options, self._progress, self._cleanup = options, progress, ExitStack()
+        self._partition = source.number if isinstance(source, Partition) else None
         with self._cleanup:
             paths = paths_of(source)
             if paths is None:
-                self.parts: list[Part] = [frame_part(source, extras)]
+                self.parts: list[Part] = [frame_part(source if self._partition is None else source.frame, extras)]
             else:
                 self.parts = [part for path in paths for part in self._open(path, expected, na)]
             first = self.parts[0]
@@ -93,6 +95,7 @@ class Source:
             self._indices = [self._matched(part, names) for part, names in zip(self.parts, named, strict=True)]
             room = IN_MEMORY_BYTES
             self.in_memory = all((room := room - part.size(room)) >= 0 for part in self.parts)
+            self.in_memory &= self._partition is None
             self._cleanup = self._cleanup.pop_all()
         self.unnamed = {name for name, cell in zip(self.names, self.header, strict=True) if not cell.strip(SPACES)}
         self._starts: dict[int, int] = {}
@@ -102,7 +105,7 @@ class Source:
 
     def chunks(self, numeric: Mapping[str, str] | None = None) -> Iterator[Chunk]:
         """One pass. `numeric` gives the decimal mark of columns that should hold numbers, to parse them faster."""
-        start = 0
+        start = (self._partition or 0) * PARTITION_ROWS
         for number, (part, indices) in enumerate(zip(self.parts, self._indices, strict=True)):
             self._starts[number] = start
             for piece in part.pieces({indices[name]: mark for name, mark in (numeric or {}).items()}):
@@ -112,6 +115,8 @@ class Source:
                     self._progress(start, (number + piece.fraction) / len(self.parts))
 
     def locate(self, position: int) -> Message:
+        if self._partition is not None:
+            return locate_in_partition(position)
         number = bisect_right(list(self._starts.values()), position) - 1
         return self.parts[number].locate(int(position) - self._starts[number])
 

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -33,6 +33,8 @@ class Profile:
     """Whether the user or the column's type says so."""
     is_readable: bool = True
     is_boolean: bool = False
+    is_typed: bool = True
+    """Whether the cells came as numbers or dates, and not as text."""
     rows: int = 0
     filled: int = 0
     """Cells that are not missing, if the column is text."""
@@ -89,6 +91,7 @@ class Profile:
             self.numbers += count * cells.is_number(column)
             has_words = False
         else:
+            self.is_typed = False
             has_words = self._add_text(cells.as_text(column), positions, na)
         if self.id_like and not has_words and not cells.is_date(column):
             self._add_serial(cells.numbers(column).fill_nan(None).drop_nulls())
@@ -97,6 +100,26 @@ class Profile:
             self.levels.update(dict(counts.head(MAX_LEVELS + 1).rows()))
         elif column.null_count() < len(column):
             self.has_all_levels = False
+
+    def __add__(self, later: "Profile") -> "Profile":
+        """The profile of these rows and then those, while neither is finished."""
+        counts = ("rows", "filled", "values", "numbers", "dates", "serial", "votes", "na_codes")
+        is_full = len(self.levels) > MAX_LEVELS
+        return replace(
+            self,
+            **{count: getattr(self, count) + getattr(later, count) for count in counts},
+            is_category=self.is_category or later.is_category,
+            is_readable=self.is_readable and later.is_readable,
+            is_boolean=self.is_boolean or later.is_boolean,
+            is_typed=self.is_typed and later.is_typed,
+            two_ways=later.two_ways | self.two_ways,
+            signs=self.signs | later.signs,
+            words=self.words | later.words if len(self.words) <= _FEW_WORDS else self.words,
+            first_word=self.first_word or later.first_word,
+            example_date=self.example_date or later.example_date,
+            levels=self.levels if is_full else self.levels + later.levels,
+            has_all_levels=self.has_all_levels and later.has_all_levels and not is_full,
+        )
 
     def finish(self, na: Sequence[str]) -> None:
         """Among codes such as EU and APAC, NA is North America or Namibia, and not a missing value."""
@@ -200,14 +223,34 @@ def _total(found: pl.DataFrame) -> int:
     return int(found["count"].sum())
 
 
-def survey(
+@dataclass(frozen=True)
+class Survey:
+    """Profiles that can still be added to those of later rows."""
+
+    profiles: dict[str, Profile]
+
+    def __add__(self, later: "Survey") -> "Survey":
+        return Survey({name: profile + later.profiles[name] for name, profile in self.profiles.items()})
+
+    def finished(self, na: Sequence[str]) -> dict[str, Profile]:
+        profiles = {name: replace(each, levels=each.levels.copy()) for name, each in self.profiles.items()}
+        for profile in profiles.values():
+            profile.finish(na)
+        return profiles
+
+
+def survey(source: Source, chunks: Iterable[Chunk], names: Sequence[str], na: Sequence[str]) -> dict[str, Profile]:
+    return unfinished_survey(source, chunks, names, na).finished(na)
+
+
+def unfinished_survey(
     source: Source,
     chunks: Iterable[Chunk],
     names: Sequence[str],
     na: Sequence[str],
     categorical: Sequence[str] = (),
     target: str | None = None,
-) -> dict[str, Profile]:
+) -> Survey:
     """Profiles of the columns `names`, over the rows that have a `target`, if one is given."""
     profiles = {n: Profile(n, n in source.unnamed or bool(_ID_NAME.search(n)), n in categorical) for n in names}
     for chunk in chunks:
@@ -219,9 +262,7 @@ def survey(
                 positions = positions[~absent.to_numpy()]
         for name, column in columns.items():
             profiles[name].add(column, positions, na)
-    for profile in profiles.values():
-        profile.finish(na)
-    return profiles
+    return Survey(profiles)
 
 
 class Conventions:
@@ -238,7 +279,7 @@ class Conventions:
         doubtful = {mark: cell for mark, cell in profile.two_ways.items() if mark != "date"}
         shown = self._shown
         if doubtful and not shown:
-            others = survey(self._source, [self._head], self._source.names, self._na).values()
+            others = survey(self._source, [self._head], list(self._head.indices), self._na).values()
             shown = {other.decimal for other in others if other.kind == "number"} - {None}
         if len(shown) == 1:
             return next(iter(shown)) or "."

@@ -1,7 +1,7 @@
 """A table to fit: its columns chosen and encoded, and its complete rows in blocks."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,50 @@ from downslope.tables.notes import cautions, missing_codes, reading_notes, sum_r
 from downslope.tables.options import Picker, Progress, ReadOptions, paths_of
 from downslope.tables.schema import MAX_LEVELS, Block, Column, Schema
 from downslope.tables.source import Chunk, Reader, Source, unused
-from downslope.tables.survey import Conventions, Profile, survey
+from downslope.tables.survey import Conventions, Profile, unfinished_survey
+
+
+@dataclass(frozen=True)
+class Levels:
+    """The levels of each category that occur in complete rows."""
+
+    found: dict[str, set[str]]
+    tally: Tally
+
+    def __post_init__(self) -> None:
+        for name, levels in self.found.items():
+            if len(levels) > MAX_LEVELS:
+                reason = Message("tables.too_many_levels", limit=MAX_LEVELS)
+                raise InputError("tables.unusable", name=name, reason=reason)
+
+    def __add__(self, other: "Levels") -> "Levels":
+        return Levels(
+            {name: levels | other.found[name] for name, levels in self.found.items()}, self.tally + other.tally
+        )
+
+
+def levels_in(encoder: Encoder, chunks: Iterable[Chunk], enough: Mapping[str, Collection[str]] | None = None) -> Levels:
+    """It stops once it has found `enough`. Usually the first chunk shows every level in a complete row."""
+    names = [column.name for column in encoder.categories]
+    levels = Levels({name: set() for name in names}, Tally())
+    for chunk in chunks:
+        decoded = encoder.decode(chunk, tally := Tally())
+        found = (set(labels.filter(decoded.usable).unique()) for labels in decoded.labels)
+        levels += Levels(dict(zip(names, found, strict=True)), tally)
+        if enough and all(levels.found[name].issuperset(enough[name]) for name in names):
+            break
+    return levels
+
+
+def encoded(encoder: Encoder, chunks: Iterable[Chunk], tally: Tally) -> Iterator[Block]:
+    """The complete rows."""
+    for chunk in chunks:
+        decoded = encoder.decode(chunk, tally)
+        block = encoder.block(decoded, encoder.codes(decoded))
+        if (block.codes == UNSEEN).any():
+            raise InputError("tables.changed")
+        if len(block):
+            yield block
 
 
 class Table(Reader):
@@ -34,10 +77,9 @@ class Table(Reader):
         names, arrays = _named_roles(source, roles)
         expected = [name for given in (*names.values(), *lists.values()) for name in given]
         expected += picker.words if picker else []
-        self._source = Source(
-            source, options, progress, expected=expected, na=na, extras=arrays, name_columns=numbered_names
-        )
-        self.in_memory, self._na = self._source.in_memory, na
+        self._na = na
+        self._source = self._open(source, options, progress, expected, arrays)
+        self.in_memory = self._source.in_memory
         self._tally: Tally | None = None
         self._codes_noted: list[Message] | None = None
         self._chunks: list[Chunk] | None = None
@@ -72,18 +114,13 @@ class Table(Reader):
             yield from self._blocks
             return
         tally = Tally()
-        for chunk in self._pass(self._encoder.plain_numbers):
-            decoded = self._encoder.decode(chunk, tally)
-            block = self._encoder.block(decoded, self._encoder.codes(decoded))
-            if (block.codes == UNSEEN).any():
-                raise InputError("tables.changed")
-            if len(block):
-                if self._codes_noted is None:
-                    self._codes_noted = missing_codes(block, self.schema)
-                yield block
+        for block in encoded(self._encoder, self._pass(self._encoder.plain_numbers), tally):
+            if self._codes_noted is None:
+                self._codes_noted = missing_codes(block, self.schema)
+            yield block
         if self._tally not in (None, tally):
             raise InputError("tables.changed")
-        _require_rows(tally)
+        require_rows(tally)
         self._tally = tally
 
     def notes(self) -> list[Message]:
@@ -95,6 +132,16 @@ class Table(Reader):
             key = "tables.most_dropped" if tally.dropped > tally.used else "tables.dropped"
             notes.append(Message(key, count=tally.dropped, rows=rows, costs=tally.costs()))
         return [*notes, Message("tables.weightless", count=tally.weightless)] if tally.weightless else notes
+
+    def _open(
+        self, source: Any, options: ReadOptions, progress: Progress | None, expected: list[str], arrays: dict[str, Any]
+    ) -> Source:
+        return Source(
+            source, options, progress, expected=expected, na=self._na, extras=arrays, name_columns=numbered_names
+        )
+
+    def _levels(self, encoder: Encoder, enough: Mapping[str, Collection[str]] | None) -> Levels:
+        return levels_in(encoder, self._pass(encoder.plain_numbers), enough)
 
     def _pass(self, numeric: Mapping[str, str]) -> Iterable[Chunk]:
         return self._chunks or self._source.chunks(numeric)
@@ -135,10 +182,9 @@ class Table(Reader):
     def _survey(self, request: Request) -> tuple[Chunk, dict[str, Profile]]:
         """The first chunk, and profiles of the columns: from that chunk alone, if it leaves no doubt."""
 
-        categorical = [*request.categorical, *[request.target] * request.has_labels]
-
         def profiles_of(chunks: Iterable[Chunk]) -> dict[str, Profile]:
-            return survey(self._source, chunks, request.columns, self._na, categorical, request.target)
+            found = unfinished_survey(self._source, chunks, request.columns, self._na, request.labelled, request.target)
+            return found.finished(self._na)
 
         if self.in_memory:
             self._chunks = list(self._source.chunks())
@@ -167,18 +213,9 @@ class Table(Reader):
         is_known = all(profile.has_all_levels and profile.levels for profile in surveyed)
         found = {profile.name: set(profile.levels) for profile in surveyed}
         if not is_known or weights or any(profiles[c.name].present < profiles[c.name].rows for c in features):
-            found, tally = {name: set() for name in found}, Tally()
-            for chunk in self._pass(encoder.plain_numbers):
-                decoded = encoder.decode(chunk, tally)
-                for (name, levels), labels in zip(found.items(), decoded.labels, strict=True):
-                    levels.update(labels.filter(decoded.usable).unique())
-                    if len(levels) > MAX_LEVELS:
-                        reason = Message("tables.too_many_levels", limit=MAX_LEVELS)
-                        raise InputError("tables.unusable", name=name, reason=reason)
-                # Usually the first chunk shows every level in a complete row.
-                if is_known and all(found[profile.name].issuperset(profile.levels) for profile in surveyed):
-                    break
-            _require_rows(tally)
+            levels = self._levels(encoder, found if is_known else None)
+            require_rows(levels.tally)
+            found = levels.found
         return [replace(c, levels=_in_order(found[c.name])) if c.name in found else c for c in features]
 
 
@@ -211,7 +248,7 @@ def _two_labels(profile: Profile) -> Column:
     return Column(profile.name, "category", levels)
 
 
-def _require_rows(tally: Tally) -> None:
+def require_rows(tally: Tally) -> None:
     if not tally.used:
         key = "no_complete_rows" if tally.dropped else "all_weightless" if tally.weightless else "no_rows"
         raise InputError(f"tables.{key}", costs=tally.costs())

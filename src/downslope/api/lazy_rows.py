@@ -1,0 +1,135 @@
+"""Applying a fitted model to a Dask collection. Each worker treats its partition as an input in memory."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from downslope.api.cluster import width_of
+from downslope.api.predicting import Comparison, predict
+from downslope.messages import Message, current_language, speaking
+from downslope.results.record import Record
+from downslope.results.score import Score
+from downslope.rows.cluster import in_partition
+from downslope.rows.threads import thread_budget
+from downslope.tables import is_table
+from downslope.tables.aligning import in_whole_rows, partitions_of, require_paired
+from downslope.tables.lazy import Partition
+
+_INTERVAL_COLUMNS = ["prediction", "lower", "upper"]
+
+
+@dataclass(frozen=True)
+class Scored:
+    score: Score
+    rows_dropped: int
+    notes: list[Message]
+
+    def __add__(self, other: "Scored") -> "Scored":
+        """Notes on the same subject become one, with their counts added."""
+        notes: dict[object, Message] = {}
+        for note in (*self.notes, *other.notes):
+            first = notes.setdefault(subject := (note.key, note.values.get("name"), note.values.get("term")), note)
+            if first is not note and "count" in note.values:
+                count = first.values["count"] + note.values["count"]  # type: ignore[operator]
+                notes[subject] = Message(note.key, **first.values | {"count": count})
+        return Scored(self.score + other.score, self.rows_dropped + other.rows_dropped, list(notes.values()))
+
+
+@dataclass(frozen=True)
+class _Applier:
+    record: Record
+    reading: dict[str, Any]
+    language: str
+
+    def _on(self, action: Callable[[Any], Any], number: int, X: Any) -> Any:
+        is_frame = is_table(X)
+        naming: AbstractContextManager[None] = nullcontext() if is_frame else in_partition(number)
+        with speaking(self.language), thread_budget(1), naming:
+            # In memory, a vector as long as the model is wide is one row. A chunk is always one column.
+            return action(Partition(X, number) if is_frame else np.asanyarray(X)[:, None] if X.ndim == 1 else X)
+
+    def predictions(self, interval: float | None, X: Any, number: int) -> Any:
+        if not X.shape[0]:
+            return np.empty((0,) if interval is None else (0, 3))
+        return self._on(lambda rows: predict(self.record, rows, interval, self.reading)[0], number, X)
+
+    def predict_chunk(self, interval: float | None, X: Any, block_id: Any = None) -> Any:
+        return self.predictions(interval, X, block_id[0])
+
+    def predict_frame(self, interval: float | None, X: Any, partition_info: Any = None) -> Any:
+        return _indexed(self.predictions(interval, X, partition_info["number"] if partition_info else 0), X.index)
+
+    def _compared(self, action: Callable[[Comparison], Any], number: int, X: Any, y: Any) -> Any:
+        with speaking(self.language):
+            require_paired(number, X, {} if y is None else {"y": y})
+        if not X.shape[0]:
+            return None
+        return self._on(lambda rows: action(Comparison(self.record, rows, y, self.reading)), number, X)
+
+    def residuals(self, number: int, X: Any, y: Any = None) -> Any:
+        values = self._compared(Comparison.residuals, number, X, y)
+        values = np.empty(0) if values is None else values
+        return _indexed(values, X.index).rename("residual") if hasattr(X, "index") else values
+
+    def score(self, number: int, X: Any, y: Any = None) -> Any:
+        return self._compared(lambda each: Scored(each.total(), each.rows_dropped, each.notes), number, X, y)
+
+
+def _indexed(values: Any, index: Any) -> Any:
+    import pandas
+
+    if values.ndim == 1:
+        return pandas.Series(values, index, name="prediction")
+    return pandas.DataFrame(values, index, _INTERVAL_COLUMNS)
+
+
+def _no_rows(X: Any) -> Any:
+    """X's columns alone. Most mistakes show in them, before anything is computed."""
+    return X._meta if is_table(X) else np.empty((0, width_of(X)))
+
+
+def _comparing(record: Record, X: Any, y: Any, reading: dict[str, Any]) -> tuple[_Applier, Any]:
+    reading, progress = {key: value for key, value in reading.items() if key != "progress"}, reading.get("progress")
+    partitions = partitions_of(X, {} if y is None else {"y": y}, progress)
+    try:
+        Comparison(record, _no_rows(X), None if y is None else np.empty(0), reading).residuals()
+    except BaseException:
+        partitions.graph.close()
+        raise
+    return _Applier(record, reading, current_language()), partitions
+
+
+def lazy_predictions(record: Record, X: Any, interval: float | None, reading: dict[str, Any]) -> Any:
+    """An array for an array. For a frame or a series: a series or, with an interval, a frame, on the same index."""
+    X, reading = in_whole_rows(X), {key: value for key, value in reading.items() if key != "progress"}
+    nothing, applier = predict(record, _no_rows(X), interval, reading)[0], _Applier(record, reading, current_language())
+    if not hasattr(X, "numblocks"):
+        meta = _indexed(nothing, X._meta.index)
+        return X.map_partitions(partial(applier.predict_frame, interval), meta=meta, enforce_metadata=False)
+    axes = {(2, 1): {"drop_axis": 1}, (1, 2): {"new_axis": 1}}.get((X.ndim, nothing.ndim), {})
+    chunks = (X.chunks[0], (3,))[: nothing.ndim]
+    return X.map_blocks(partial(applier.predict_chunk, interval), chunks=chunks, meta=nothing, dtype=float, **axes)
+
+
+def lazy_residuals(record: Record, X: Any, y: Any, reading: dict[str, Any]) -> Any:
+    applier, partitions = _comparing(record, X, y, reading)
+    calls = [(partial(applier.residuals, number), keys) for number, keys in enumerate(partitions.inputs)]
+    keys = partitions.graph.add("residuals", calls)
+    tasks, name = dict(partitions.graph.needed_for(keys)), keys[0][0]
+    if hasattr(X, "numblocks"):
+        from dask.array import Array
+
+        return Array(tasks, name, X.chunks[:1], dtype=float)
+    from dask.dataframe import from_graph
+
+    return from_graph(tasks, applier.residuals(0, X._meta), X.divisions, keys, "residuals")
+
+
+def lazy_score(record: Record, X: Any, y: Any, reading: dict[str, Any]) -> Scored:
+    applier, partitions = _comparing(record, X, y, reading)
+    with closing(partitions.graph):
+        return partitions.fold(applier.score) or Scored(Score(), 0, [])

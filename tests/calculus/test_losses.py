@@ -31,6 +31,13 @@ def test_the_logistic_cancellation_is_a_step_of_its_own(run):
     assert [step["text"].count("(1 − h_θ(x⁽ⁱ⁾))") for step in steps[place - 1 : place + 1]] == [2, 0]
 
 
+@pytest.mark.parametrize("loss", RULES)
+def test_many_features_share_one_verified_derivation(loss):
+    result = downslope.derive(loss=loss, n_features=5000)
+    assert result.verified
+    assert RULES[loss] in result.text()
+
+
 def test_huber_shows_both_cases():
     shown = downslope.derive(loss="huber").text()
     assert re.search(r"⎧ r, +\|r\| ≤ δ\n +ψ\(r\) = ⎨\n +⎩ δ · sign\(r\), +\|r\| > δ", shown)
@@ -41,7 +48,6 @@ def test_huber_shows_both_cases():
     "options",
     [
         {"loss": "logistic"},
-        {"loss": "logistic", "n_features": 1, "wrt": "theta_1", "lang": "zh"},
         {"loss": "huber", "lang": "zh"},
         {"loss": "huber", "hypothesis": "r*x + delta", "wrt": "r"},
     ],

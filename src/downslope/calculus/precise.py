@@ -84,6 +84,7 @@ class Evaluator:
         self.whole = dict(point.whole)
         self.nudges: list[tuple[Key, Any]] = []
         self.known: dict[Key, Any] = {}
+        self.sums: dict[tuple[object, ...], Any] = {}
 
     def value(self, expr: Expr) -> Any:
         self.budget.spend(self.cost)
@@ -106,7 +107,10 @@ class Evaluator:
             case Call(name, arg):
                 return self._call(name, self.value(arg))
             case Sum():
-                return self._sum(expr)
+                # The Σ in h(x) comes up again for each h in a line.
+                if (occasion := (expr, *self.whole.items(), *self.nudges)) not in self.sums:
+                    self.sums[occasion] = self._sum(expr)
+                return self.sums[occasion]
             case Deriv(Sym() as var, body):
                 return self._derivative(self._key(var), body)
             case Named(Sym() as symbol, body):

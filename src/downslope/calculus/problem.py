@@ -39,6 +39,7 @@ from downslope.calculus.tree import (
     number,
     rational,
     substitute,
+    swap,
     symbols,
     unused_name,
     walk,
@@ -122,11 +123,12 @@ class Problem:
 
         A line of algebra comes from no rule, so each is compared too.
         """
-        definitions = self.definitions
-        if self.regression and self.regression.linear and free_indices(working.var):
+        definitions, cast = self.definitions, self.regression
+        claims = list(dict.fromkeys([*(step.line for step in working.steps if step.rule == "algebra"), working.result]))
+        if cast and isinstance(cast.hypothesis, Sum) and free_indices(working.var):
             # A result for θⱼ must hold for any number of features.
-            definitions = linear_problem(None, loss=self.regression.loss.name).definitions
-        claims = dict.fromkeys([*(step.line for step in working.steps if step.rule == "algebra"), working.result])
+            definitions = linear_problem(None, loss=cast.loss.name).definitions
+            claims = [swap(claim, cast.hypothesis.range[2], Sym("n")) for claim in claims]
         start, *lines = map(definitions.written_out, (working.start, *claims))
         try:
             differs = any(Comparer().difference(start, line) for line in lines)

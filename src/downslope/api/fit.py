@@ -1,7 +1,8 @@
 """`Fit`: the result of `downslope.fit`, and what can be done with it."""
 
 import warnings
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,26 +12,33 @@ from downslope.descent.history import History, Recorder
 from downslope.descent.loop import Status, Step
 from downslope.messages import InputError, Message, current_language, speaking
 from downslope.results import model_file
+from downslope.results.glimpse import Patch
 from downslope.results.record import Inference, Record
 from downslope.rows.doubled import Floats
 from downslope.show import summary
 from downslope.show.document import fit_document
 from downslope.show.layout import Page
 from downslope.tables.replace import StrPath
+from downslope.tables.schema import Block
+
+if TYPE_CHECKING:
+    from downslope.show.charts import Scene
 
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 
 
 class Fit:
-    """A fitted model, in the user's units. It holds no training rows.
+    """A fitted model, in the user's units. Of the training rows it holds only a copy of a few, for its pictures.
 
     Vectors follow `names`, without the intercept. Those that need standard errors are None when there are none.
     """
 
-    def __init__(self, record: Record, history: History, lang: str) -> None:
+    def __init__(self, record: Record, history: History, lang: str, patch: Patch | None = None) -> None:
         self.record, self.history, self.lang = record, history, lang
+        self.patch = patch
+        self.sample: Block | None = None
         self.sources: list[str] = []
-        """The files that were fitted, which `save` will not overwrite."""
+        """The files that were fitted, which `save` and `report` will not overwrite."""
         self.names: list[str] = list(record.names)
         self.target: str = record.target
         self.intercept = float(record.theta[0])
@@ -170,6 +178,32 @@ class Fit:
         """Write the model as JSON. The file is replaced whole or not at all."""
         with speaking(self.lang):
             model_file.write(self.record, path, self.sources)
+
+    def _scene(self) -> "Scene":
+        from downslope.show.charts import Scene
+
+        return Scene(self.record, self.history, self.patch, self.sample)
+
+    def plot(
+        self, kind: str | None = None, ax: Any = None, *, pair: Sequence[str] | None = None, lang: str | None = None
+    ) -> Any:
+        """A Matplotlib figure of four pictures or, given their `kind`, the axes of one, which may be your own `ax`.
+
+        The kinds are "fit", "cost", "contours" and "residuals". `pair` names the two parameters of the contours.
+        """
+        from downslope.show import plots
+
+        with speaking(lang or self.lang), np.errstate(all="ignore"):
+            if kind is not None:
+                options.choice("kind", kind, plots.KINDS)
+            return plots.plot(self._scene(), kind, ax, pair)
+
+    def report(self, path: StrPath, *, rows: bool = True, lang: str | None = None) -> None:
+        """Write one HTML page that works offline. It carries a sample of the data, unless `rows` is False."""
+        from downslope.api.reporting import write_fit
+
+        with speaking(lang or self.lang), np.errstate(all="ignore"):
+            write_fit(self._scene(), path, rows, self.sources)
 
     def __repr__(self) -> str:
         return f"<Fit of {self.target!r} on {len(self.names)} terms and {self.rows_used:,} rows: {self.status}>"

@@ -14,9 +14,11 @@ from downslope.api import options
 from downslope.api.fit import Fit
 from downslope.api.linear import LinearFitter, terms_of
 from downslope.api.opening import Data, opened
+from downslope.api.watching import Callback, Watcher, as_written, check_report
 from downslope.descent.settings import DEFAULT_TOLERANCE
 from downslope.messages import ConvergenceWarning, InputError, speaking
 from downslope.results.assemble import Origin
+from downslope.results.glimpse import sample_of
 from downslope.results.score import score_block
 from downslope.rows.basis import MOST_DEGREE
 from downslope.rows.holdout import Holdout
@@ -62,7 +64,10 @@ def fit(
     std_errors: str | None = "classical",
     holdout: float | None = None,
     save: str | os.PathLike[str] | None = None,
+    report: str | os.PathLike[str] | None = None,
+    report_rows: bool = True,
     lang: str | None = None,
+    callback: Callback | None = None,
     progress: Progress | None = None,
     **reading: Any,
 ) -> Fit:
@@ -71,7 +76,8 @@ def fit(
     `X` is an array, with its target `y`; or a path, a list of paths or a data frame, with the name of its `target`.
     Keywords mirror the flags of `downslope fit`, and `reading` holds those that say how a file is read, such as
     `sheet` and `encoding`. Bad input raises `InputError`. A descent that reaches no answer warns with
-    `ConvergenceWarning`, and is still returned.
+    `ConvergenceWarning`, and is still returned. `callback` receives each step, and stops the descent by returning
+    a true value.
 
     >>> result = fit([1, 2, 3, 4], [3, 5, 7, 9])
     >>> result.intercept, result.coef
@@ -79,6 +85,9 @@ def fit(
     """
     with speaking(lang), ExitStack() as stack:
         settings = options.descent_settings(method, rate, steps, min_decrease, standardize, tol, seed, batch_size)
+        watcher = Watcher(callback)
+        settings = replace(settings, watch=watcher)
+        check_report(report, report_rows, save)
         objective = options.objective(loss, l1, l2, raw_penalty, huber_threshold, settings.method)
         options.whole("degree", degree, 1, MOST_DEGREE)
         if threads is not None:
@@ -99,11 +108,25 @@ def fit(
             written = written_model(formula, hypothesis, has_target, features, degree, intercept, settings)
             if hypothesis is not None:
                 written.refuse(penalty=objective.is_penalised, loss=loss != "squared")
-        data = Data(X, y, weights, columns, reading, loss == "logistic", written, progress)
+        several_passes = loss != "squared" or std_errors == "robust" or holdout is not None or hypothesis is not None
+        data = Data(
+            X,
+            y,
+            weights,
+            columns,
+            reading,
+            loss == "logistic",
+            written,
+            progress,
+            several_passes=several_passes,
+            mini_batches=settings.method == "sgd",
+        )
         all_rows, schema, origin = stack.enter_context(opened(data))
         split = None if holdout is None else Holdout(holdout, seed)
         rows = all_rows.keeping(split.seen) if split else all_rows
         stack.enter_context(np.errstate(all="ignore"))  # overflow is looked for where it matters, and reported
+
+        patch = None  # a formula or a holdout makes a new Fit around the linear one
 
         def threaded(rows: Rows, wide: bool = False) -> Rows:
             if rows.compiled or wide or threads is not None:
@@ -111,25 +134,30 @@ def fit(
             return rows
 
         def linear(rows: Rows, schema: Schema, origin: Callable[[], Origin], intercept: bool) -> Fit:
+            nonlocal patch
+            watcher.restate = partial(as_written, getattr(written, "design", None))
             terms = terms_of(schema, degree, intercept)
             if terms.size > 100:
                 import scipy.linalg  # noqa: F401  (it brings a BLAS of its own, which the budget must find)
             if objective.loss == "logistic" and not schema.target.levels:
                 raise InputError("fit.labels_transformed", target=schema.target.name)
-            return LinearFitter(objective, settings, start, std_errors).fit(
-                threaded(rows, terms.size > 100), terms, origin
-            )
+            fitter = LinearFitter(objective, settings, start, std_errors)
+            result = fitter.fit(threaded(rows, terms.size > 100), terms, origin)
+            patch = result.patch
+            return result
 
-        if written is None:
-            result = linear(rows, schema, origin, bool(intercept))
-        elif written.option == "hypothesis":
-            result = written.fit(threaded(rows), schema, origin, settings, start, std_errors)
-        else:
-            # Powers are centred only where nothing but the minimum depends on the coordinates.
-            shift = settings.method == "auto" and start is None and not standardize and not objective.is_penalised
-            result = written.fit(rows, schema, origin, bool(intercept), shift, linear)
+        with watcher:
+            if written is None:
+                result = linear(rows, schema, origin, bool(intercept))
+            elif written.option == "hypothesis":
+                result = written.fit(threaded(rows), schema, origin, settings, start, std_errors)
+            else:
+                # Powers are centred only where nothing but the minimum depends on the coordinates.
+                shift = settings.method == "auto" and start is None and not standardize and not objective.is_penalised
+                result = written.fit(rows, schema, origin, bool(intercept), shift, linear)
         if split and result.record.has_answer:
             result = _with_holdout_score(result, all_rows.keeping(split.held))
+        result.patch, result.sample = patch, sample_of(rows)
         result.sources = [
             path if path == "-" else os.path.abspath(os.path.expanduser(path)) for path in paths_of(X) or ()
         ]
@@ -137,6 +165,8 @@ def fit(
             print(result.trace())
         if not result.record.has_answer:
             warnings.warn(" ".join(verdict(result.record)), ConvergenceWarning, stacklevel=2)
+        if report is not None:
+            result.report(report, rows=report_rows)
         if save is not None:
             result.save(save)
         return result
@@ -144,7 +174,7 @@ def fit(
 
 def _with_holdout_score(result: Fit, held: Rows) -> Fit:
     record = result.record
-    score = held.reduce(partial(score_block, record)) if next(held.chunks(), None) else None
+    score = held.total(partial(score_block, record))
     if not (score and score.rows):
         raise InputError("fit.nothing_held_out")
     return Fit(replace(record, holdout=score.measures(record.objective)), result.history, result.lang)

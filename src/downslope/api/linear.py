@@ -19,6 +19,7 @@ from downslope.descent.textbook import descend_textbook
 from downslope.messages import InputError, current_language
 from downslope.results import findings
 from downslope.results.assemble import Origin, assemble
+from downslope.results.glimpse import patch_of
 from downslope.results.inference import DISTORTION_ALLOWED, MOST_TERMS
 from downslope.rows.basis import Terms
 from downslope.rows.doubled import Floats
@@ -56,7 +57,7 @@ class LinearFitter:
             require_enough_rows(rows.count, len(terms.fitted))
         start = options.start_vector(self.start, ["intercept"] * terms.intercept + terms.names)
         if isinstance(rows, SparseRows) and rows.is_wide:
-            return self._general(self._descend_sparse(rows, terms, start), origin())
+            return self._general(self._descend_sparse(rows, terms, start), origin(), None)
         if len(terms.names) > MOST_MODEL_TERMS:
             raise InputError("fit.too_many_terms", count=len(terms.names), limit=MOST_MODEL_TERMS)
         return self.fit_passes(Passes(rows, terms), self._first_precision(rows, terms), start, origin)
@@ -71,17 +72,19 @@ class LinearFitter:
         if not (np.isfinite(coordinates.spreads).all() and first.basis.units.all()):
             raise InputError("fit.out_of_range")
         if not (objective.is_least_squares and isinstance(first, SquaredCost)):
-            return self._general(descend_dense(first, objective, settings, start), origin())
+            return self._general(descend_dense(first, objective, settings, start), origin(), first)
         start = start * np.isin(passes.terms.fitted, first.factor.kept) if first.factor.redundant else start
         outcome = (descend_auto if settings.method == "auto" else descend_textbook)(first, coordinates, settings, start)
         read = origin()
         found = findings.of_least_squares(first, outcome, self.std_errors, read.schema.target.name, read.locate)
-        return Fit(assemble(coordinates, outcome, settings, found, read), outcome.history, current_language())
+        record = assemble(coordinates, outcome, settings, found, read)
+        return Fit(record, outcome.history, current_language(), patch_of(first, coordinates, outcome, objective))
 
-    def _general(self, solution: Solution, origin: Origin) -> Fit:
+    def _general(self, solution: Solution, origin: Origin, first: Quadratic | None) -> Fit:
         found = findings.of_any_objective(solution, self.objective, self.std_errors)
         record = assemble(solution.coordinates, solution.outcome, self.settings, found, origin)
-        return Fit(record, solution.outcome.history, current_language())
+        patch = patch_of(first, solution.coordinates, solution.outcome, self.objective)
+        return Fit(record, solution.outcome.history, current_language(), patch)
 
     def _descend_sparse(self, rows: SparseRows, terms: Terms, start: Floats) -> Solution:
         refused = {"method": self.settings.method != "auto", "degree": terms.degree > 1}

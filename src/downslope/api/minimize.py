@@ -10,6 +10,7 @@ import numpy as np
 
 from downslope.api import options
 from downslope.api.starts import DEFAULT_STARTS, MOST_STARTS, Ranges, drawn_starts, names_from, read_ranges
+from downslope.api.watching import Callback, Watcher
 from downslope.calculus.definitions import Definitions
 from downslope.calculus.notation import Notation
 from downslope.calculus.parser import parse
@@ -19,7 +20,7 @@ from downslope.costs.surface import ExpressionSurface, FunctionSurface, Surface
 from downslope.descent.history import History
 from downslope.descent.landscape import Landscape
 from downslope.descent.loop import Limit, Status
-from downslope.descent.runs import Run, Watch
+from downslope.descent.runs import Run
 from downslope.descent.settings import DEFAULT_TOLERANCE
 from downslope.messages import ConvergenceWarning, InputError, Message, current_language, first_few, speaking
 from downslope.results.valleys import End, Valleys, gathered
@@ -27,6 +28,7 @@ from downslope.rows.doubled import ROUNDING, Floats
 from downslope.show import valleys as shown
 from downslope.show.layout import Page
 from downslope.show.summary import trace
+from downslope.tables.replace import StrPath
 
 MOST_SYMBOLS, MOST_VARIABLES = 50, 1000  # of an expression, and of a function
 
@@ -74,6 +76,13 @@ class Minimization:
         with speaking(self.lang):
             return shown.valleys_document(self.valleys) | {"remarks": self.remarks}
 
+    def report(self, path: StrPath, *, lang: str | None = None) -> None:
+        """Write one HTML page that works offline, with every start's path on the contours."""
+        from downslope.api.reporting import write_minima
+
+        with speaking(lang or self.lang), np.errstate(all="ignore"):
+            write_minima(self.valleys, self.expression, list(map(str, self.notes)), path)
+
     def __repr__(self) -> str:
         return str(self.summary())
 
@@ -95,14 +104,16 @@ def minimize(
     tol: float = DEFAULT_TOLERANCE,
     seed: int = 0,
     trace: bool = False,
+    report: StrPath | None = None,
     lang: str | None = None,
-    watch: Watch | None = None,
+    callback: Callback | None = None,
+    watch: Callback | None = None,
 ) -> Minimization:
     """Descend from `start`, or from `starts` seeded points spread over `range`, and list the distinct minima.
 
     `expression` is text, or a function of a vector. A function needs `gradient`: another function, or True if it
-    returns the cost and the gradient together. `watch` is called with each step. Where no minimum is found, this
-    warns with `ConvergenceWarning`, and still returns what is known.
+    returns the cost and the gradient together. `callback` receives each step, and stops the search by returning a
+    true value. Where no minimum is found, this warns with `ConvergenceWarning`, and still returns what is known.
 
     >>> minimize("(x - 3)^2 + (y + 1)^2", start=[0, 0]).point
     {'x': 3.0, 'y': -1.0}
@@ -117,12 +128,13 @@ def minimize(
         points = _starts(surface, names, start, starts, range, seed, notes)
         if isinstance(surface, FunctionSurface):
             _check_gradient(surface, points[0], names)
-        landscape = Landscape(surface, replace(settings, watch=watch))
         runs: list[Run] = []
-        for point in points:
-            runs.append(landscape.descend(point, len(points)))
-            if runs[-1].limit is Limit.INTERRUPTED:
-                break
+        with Watcher(callback or watch) as watcher:
+            landscape = Landscape(surface, replace(settings, watch=watcher))
+            for point in points:
+                runs.append(landscape.descend(point, len(points)))
+                if runs[-1].limit is Limit.INTERRUPTED:
+                    break
         valleys = gathered(names, settings.method, runs, tol)
         tree = surface.expr if isinstance(surface, ExpressionSurface) else None
         result = Minimization(valleys, tree, notes, current_language())
@@ -130,6 +142,8 @@ def minimize(
             print(result.trace())
         if not valleys.has_answer:
             warnings.warn(result.verdict, ConvergenceWarning, stacklevel=2)
+        if report is not None:
+            result.report(report)
         return result
 
 

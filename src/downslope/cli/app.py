@@ -6,6 +6,7 @@ import sys
 import typer
 
 from downslope.cli.check import check
+from downslope.cli.demo import demo
 from downslope.cli.derive import derive
 from downslope.cli.fit import fit
 from downslope.cli.minimize import minimize
@@ -16,6 +17,7 @@ for command in (fit, predict, score, derive, check):
     app.command()(command)
 # An expression may start with a minus sign.
 app.command(context_settings={"ignore_unknown_options": True})(minimize)
+app.command()(demo)
 
 
 @app.callback()

@@ -8,6 +8,7 @@ import typer
 
 from downslope.cli import flags
 from downslope.cli.common import NO_ANSWER, Json, Lang, print_json, remark, running
+from downslope.cli.watching import watched
 from downslope.messages import ConvergenceWarning, Message
 
 
@@ -61,6 +62,8 @@ def fit(
         float | None, _output(help="Score on this share of rows, unseen by the fit.", metavar="F")
     ] = None,
     save: Annotated[str | None, _output(help="Write the model to this JSON file.", metavar="FILE")] = None,
+    report: flags.Report = None,
+    no_report_rows: Annotated[bool, _output("--no-report-rows", help="Keep the data's rows out of the page.")] = False,
     json: Json = False,
     lang: Lang = None,
     na: flags.Na = None,
@@ -82,15 +85,16 @@ def fit(
     if threads is not None and threads > 0:
         os.environ["POLARS_MAX_THREADS"] = str(threads)  # read once, when Polars is imported
     from downslope.api.fitting import fit
+    from downslope.api.watching import check_report
     from downslope.show import summary
     from downslope.show.document import history_document
     from downslope.show.layout import Page
-    from downslope.show.progress import reading_progress
 
     reading = flags.reading(locals())
     with running(lang), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # the verdict and the exit status say it
-        with reading_progress() as progress:
+        check_report(report, not no_report_rows, save)
+        with watched() as display:
             result = fit(
                 files,
                 target=target,
@@ -119,7 +123,8 @@ def fit(
                 batch_size=batch_size,
                 threads=threads,
                 std_errors=std_errors,
-                progress=progress,
+                progress=display.reading if display else None,
+                callback=display.step if display else None,
                 **reading,
             )
         record = result.record
@@ -129,10 +134,13 @@ def fit(
             print(*[result.trace()] * trace, Page.of(summary.summary(record)), sep="\n\n", flush=True)
         if remarks := summary.remarks(record):
             remark("\n".join(["", *remarks]))
+        if save is not None and record.has_answer:
+            result.save(save)
+            remark(Message("fit.saved", path=save))
+        if report is not None:
+            result.report(report, rows=not no_report_rows)
+            remark(Message("watch.wrote", path=report))
         if not record.has_answer:
             if save is not None:
                 remark(Message("fit.cannot_save", status=record.status))
             raise typer.Exit(NO_ANSWER)
-        if save is not None:
-            result.save(save)
-            remark(Message("fit.saved", path=save))

@@ -29,6 +29,11 @@ BatchSize = Annotated[int | None, _descent("Rows in each mini-batch of sgd. Defa
 Threads = Annotated[int | None, _descent("Use at most this many threads.", "N")]
 Trace = Annotated[bool, _descent("Print a table of step, θ, cost and gradient.", None, "--trace")]
 
+Report = Annotated[
+    str | None,
+    typer.Option(help="Write an interactive page to this HTML file.", metavar="FILE", rich_help_panel="Output"),
+]
+
 Na = Annotated[list[str] | None, _reading("One more mark for a missing value. May be repeated.", "VALUE")]
 Sheet = Annotated[str | None, _reading("A workbook's sheet, by name or number.", "SHEET")]
 Encoding = Annotated[str | None, _reading("The text encoding, such as gbk.", "NAME")]

@@ -7,7 +7,8 @@ import typer
 
 from downslope.cli import flags
 from downslope.cli.common import NO_ANSWER, Json, Lang, print_json, remark, running
-from downslope.messages import ConvergenceWarning
+from downslope.cli.watching import watched
+from downslope.messages import ConvergenceWarning, Message
 
 
 def _descent(help: str, metavar: str, *names: str) -> Any:
@@ -28,6 +29,7 @@ def minimize(
     tol: flags.Tol = 1e-9,
     seed: flags.Seed = 0,
     trace: flags.Trace = False,
+    report: flags.Report = None,
     json: Json = False,
     lang: Lang = None,
 ) -> None:
@@ -42,23 +44,28 @@ def minimize(
 
     with running(lang), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # the verdict and the exit status say it
-        result = minimize(
-            expression,
-            start=start,
-            starts=starts,
-            range=ranges,
-            method=method,
-            rate=rate,
-            steps=steps,
-            min_decrease=min_decrease,
-            tol=tol,
-            seed=seed,
-        )
+        with watched() as display:
+            result = minimize(
+                expression,
+                start=start,
+                starts=starts,
+                range=ranges,
+                method=method,
+                rate=rate,
+                steps=steps,
+                min_decrease=min_decrease,
+                tol=tol,
+                seed=seed,
+                callback=display.step if display else None,
+            )
         if json:
             print_json(result.to_dict() | ({"trace": history_document(result.history)} if trace else {}))
         else:
             print(*[result.trace()] * trace, result.summary(), sep="\n\n", flush=True)
         if result.remarks:
             remark("\n".join(["", *result.remarks]))
+        if report is not None:
+            result.report(report)
+            remark(Message("watch.wrote", path=report))
         if not result.valleys.has_answer:
             raise typer.Exit(NO_ANSWER)

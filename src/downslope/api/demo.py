@@ -1,0 +1,81 @@
+"""The tutorials' story, told by running the library.
+
+`penguins.csv` holds two columns of the Palmer penguins, which Kristen Gorman collected with the Palmer Station Long
+Term Ecological Research programme, and which Allison Horst, Alison Hill and Kristen Gorman published under CC0.
+"""
+
+import os
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from pathlib import Path
+from textwrap import indent
+
+from downslope.api.derive import derive
+from downslope.api.fit import Fit
+from downslope.api.fitting import fit
+from downslope.api.minimize import minimize
+from downslope.calculus.printing import text
+from downslope.messages import ConvergenceWarning, Message
+from downslope.show import summary
+from downslope.show.maths.terminal import wrap
+
+DATA = Path(__file__).with_name("penguins.csv")
+HIMMELBLAU = "(x^2 + y - 11)^2 + (x + y^2 - 7)^2"
+
+_SHOWN_STEPS = (0, 1, 2, 3, 10)
+_WIDTH = 77
+
+
+def _free_name() -> str:
+    names = (f"downslope-demo{f'-{number}' * (number > 1)}.html" for number in count(1))
+    return next(name for name in names if not os.path.lexists(name))
+
+
+def _prose(*sentences: object) -> str:
+    return "\n".join(wrap(str(sentence), _WIDTH) for sentence in sentences)
+
+
+def _chapter(number: int, key: str, command: str, *parts: str) -> str:
+    body = "\n".join([f"$ downslope {command}", *parts])
+    return f"\n{number}. {Message(f'demo.{key}')}\n{indent(body, '   ')}"
+
+
+def _steps(result: Fit) -> str:
+    table = summary.trace(result.history, ["θ₀", "θ₁"])
+    rows = [row[:-1] for row in table.rows if int(row[0]) in (*_SHOWN_STEPS, result.steps)]
+    return replace(table, header=table.header[:-1], rows=rows).text()
+
+
+def story(report: str | None) -> Iterator[str]:
+    """The passages to print. With no `report`, the page gets a name that no file has."""
+    descend = partial(fit, DATA, standardize=True)
+    good, slow = descend(rate=0.5), descend(rate=0.001, steps=100)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        wild = descend(rate=2.1)
+    yield _prose(Message("demo.data", count=good.rows_used))
+
+    derivation = derive(n_features=1)
+    slopes = [f"∂J/∂{text(working.var)} = {text(working.result)}" for working in derivation.workings]
+    cost = "h_θ(x) = θ₀ + θ₁x,   J = (1/(2m)) Σᵢ₌₁ᵐ (h_θ(x⁽ⁱ⁾) − y⁽ⁱ⁾)²"
+    rules = Message("demo.rules", count=len(derivation.steps))
+    yield _chapter(1, "derive", "derive --n-features 1", cost, _prose(rules), *slopes)
+
+    command = "fit penguins.csv --standardize --rate"
+    ending = _prose(Message("demo.shrinking"), summary.verdict(good.record)[0], *summary.equation(good.record))
+    yield _chapter(2, "descend", f"{command} 0.5 --trace", _steps(good), ending)
+    yield _chapter(3, "slow", f"{command} 0.001 --steps 100", _prose(*summary.verdict(slow.record)))
+    yield _chapter(4, "diverge", f"{command} 2.1", _prose(*summary.verdict(wild.record)))
+    valleys = minimize(HIMMELBLAU, starts=20).summary().split("\n\n")
+    yield _chapter(5, "valleys", f"minimize '{HIMMELBLAU}' --starts 20", valleys[0], _prose(*valleys[-1].splitlines()))
+
+    path = report or _free_name()
+    good.report(path)
+    yield (
+        "\n"
+        + _prose(Message("demo.page", path=path), Message("demo.own_data"))
+        + "\n   $ downslope fit FILE --report fit.html"
+    )

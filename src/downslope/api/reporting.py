@@ -1,0 +1,52 @@
+"""Writing a report: the page, with the derivation that belongs to its cost."""
+
+from collections.abc import Callable, Iterable
+
+from downslope.api.derive import Derivation
+from downslope.calculus.problem import Problem, hypothesis_problem, linear_problem
+from downslope.calculus.tree import Expr
+from downslope.messages import InputError, current_language
+from downslope.results.record import Record
+from downslope.results.valleys import Valleys
+from downslope.show.charts import Scene
+from downslope.show.report.of_fit import fit_report
+from downslope.show.report.of_minima import minima_report, variables_of
+from downslope.show.report.page import Report, render
+from downslope.tables.replace import StrPath, replacing
+
+_MOST_DERIVED, _MOST_BYTES = 8, 200_000
+
+
+def _typeset(pose: Callable[[], Problem]) -> str:
+    """The derivation, or nothing where its steps are too many to show."""
+    try:
+        problem = pose()
+        workings = problem.solve()
+        doubts = tuple(filter(None, map(problem.verify, workings)))
+        html = Derivation(problem, workings, doubts, current_language()).html(whole_page=False)
+    except InputError:
+        return ""
+    return html if len(html.encode()) <= _MOST_BYTES else ""
+
+
+def _problem(record: Record) -> Problem:
+    if hypothesis := record.hypothesis:
+        return hypothesis_problem(hypothesis.text, columns=[column.name for column in record.schema.features])
+    return linear_problem(None, loss=record.objective.loss)
+
+
+def _write(report: Report, path: StrPath, inputs: Iterable[StrPath] = ()) -> None:
+    page = render(report).encode(errors="backslashreplace")
+    with replacing(path, inputs) as temporary:
+        temporary.write_bytes(page)
+
+
+def write_fit(scene: Scene, path: StrPath, with_rows: bool, inputs: list[str]) -> None:
+    _write(fit_report(scene, _typeset(lambda: _problem(scene.record)), with_rows, inputs), path, inputs)
+
+
+def write_minima(valleys: Valleys, expr: Expr | None, remarks: list[str], path: StrPath) -> None:
+    derivation = ""
+    if expr is not None and len(valleys.names) <= _MOST_DERIVED:
+        derivation = _typeset(lambda: Problem(expr, tuple(variables_of(expr, valleys.names))))
+    _write(minima_report(valleys, expr, remarks, derivation), path)

@@ -1,0 +1,87 @@
+"""How a user follows a descent and stops it: a callback, Ctrl-C, and the options of the report."""
+
+import os
+import signal
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from downslope.descent.loop import Step
+from downslope.messages import InputError
+from downslope.tables.replace import StrPath
+
+if TYPE_CHECKING:
+    from downslope.rows.design import Design
+
+Callback = Callable[[Step], object]
+"""Receives each step. A true result stops the descent."""
+
+
+class _Abandoned(BaseException):
+    """Ctrl-C before the first step. The descents that prepare for it would take a KeyboardInterrupt for their own."""
+
+
+class Watcher:
+    """The `watch` of one run. While it is entered, Ctrl-C waits for the step in hand; a second one does not."""
+
+    def __init__(self, callback: Callback | None) -> None:
+        if callback is not None and not callable(callback):
+            raise InputError("watch.bad_callback", kind=type(callback).__name__)
+        self._callback = callback
+        self._has_begun = self._is_pressed = self._has_stopped = self._is_handling = False
+        self.restate: Callable[[Step], Step] = lambda step: step
+        """Puts a step in the terms that the user wrote."""
+
+    def __call__(self, step: Step) -> None:
+        self._has_begun = True
+        if self._callback and not self._has_stopped:
+            own = step._replace(theta=step.theta.copy(), gradient=step.gradient.copy())
+            self._has_stopped = bool(self._callback(self.restate(own)))
+        if self._is_pressed or self._has_stopped:
+            self._has_stopped = True
+            raise KeyboardInterrupt
+
+    def _on_interrupt(self, *_: Any) -> None:
+        if not self._has_begun:
+            raise _Abandoned
+        was_pressed, self._is_pressed = self._is_pressed, True
+        if was_pressed:
+            self._has_stopped = True
+            raise KeyboardInterrupt
+
+    def __enter__(self) -> Self:
+        # As in asyncio.run, a handler that the program has set for itself is left alone.
+        is_main = threading.current_thread() is threading.main_thread()
+        self._is_handling = is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        if self._is_handling:
+            signal.signal(signal.SIGINT, self._on_interrupt)
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if self._is_handling:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+        # Ctrl-C after the last step has stopped nothing yet, and must not be lost.
+        if kind is _Abandoned or (kind is None and self._is_pressed and not self._has_stopped):
+            raise KeyboardInterrupt from None
+
+
+def as_written(design: "Design | None", step: Step) -> Step:
+    """A step of a formula whose powers were centred, with θ and the gradient for the terms as the user wrote them."""
+    if design is None or not design.shifts:
+        return step
+    first = 0 if design.intercept else 1
+    identity = np.eye(first + len(step.theta))
+    opposite = replace(design, shifts={name: -shift for name, shift in design.shifts.items()})
+    forwards, backwards = (each.unshifted(identity)[first:, first:] for each in (design, opposite))
+    return step._replace(theta=forwards @ step.theta, gradient=step.gradient @ backwards)
+
+
+def check_report(report: StrPath | None, with_rows: bool, save: StrPath | None) -> None:
+    if report is None and not with_rows:
+        raise InputError("watch.rows_without_report")
+    paths = [os.path.realpath(os.path.expanduser(path)) for path in (report, save) if path is not None]
+    if len(set(paths)) < len(paths):
+        raise InputError("watch.same_file", path=report)

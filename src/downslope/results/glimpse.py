@@ -1,0 +1,97 @@
+"""The little that a fit keeps for its pictures: a few rows, and the moments of a few terms. Neither takes a pass."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from downslope.costs.coordinates import Coordinates
+from downslope.costs.losses import Objective
+from downslope.costs.quadratic import Quadratic
+from downslope.costs.squared import SquaredCost, read
+from downslope.descent.loop import Status
+from downslope.descent.settings import Outcome
+from downslope.rows.basis import Indices
+from downslope.rows.doubled import Floats
+from downslope.rows.sources import Rows, RowsInMemory
+from downslope.rows.sparse import SparseRows
+from downslope.tables.schema import Block
+
+MOST_PARAMETERS = 30
+
+_MOST_ROWS, _FEWEST_ROWS, _MOST_VALUES = 1000, 20, 60_000
+_GOLDEN = 0.6180339887498949
+
+
+@dataclass(frozen=True)
+class Patch:
+    """A linear model's cost around `point`, along the terms `places`. All but `cost` is in the basis."""
+
+    coordinates: Coordinates
+    point: Floats
+    cost: float
+    places: Indices
+    products: Floats | None
+    """The mean products of those terms with one another, unless the fit never formed them."""
+    gradient: Floats | None
+    """Of the squared loss. None stands for 0."""
+
+
+def patch_of(first: Quadratic | None, coordinates: Coordinates, outcome: Outcome, objective: Objective) -> Patch:
+    """Around the minimum where that is known for free; else around the last step, or the start of a divergence."""
+    history, gradient = outcome.history, None
+    point, cost = outcome.point.high, float(history.cost[-1])
+    if objective.is_least_squares and isinstance(first, SquaredCost):
+        if outcome.status is not Status.CONVERGED or outcome.error_bound > 1e-11:
+            point = np.zeros_like(point)
+            for _ in range(2):  # the second round mends the rounding of the first
+                point = point - read(first.at(point), first.factor).way_down
+            cost = coordinates.cost(first.at(point).cost)
+        else:
+            cost = coordinates.cost(outcome.cost)
+    elif outcome.status is Status.DIVERGED:
+        point, cost = coordinates.to_basis(history.theta[0]), float(history.cost[0])
+
+    size = len(point)
+    places = np.arange(size)
+    if size > MOST_PARAMETERS:
+        effects = np.abs(point[1:]) * coordinates.spreads[1:]
+        places = np.append(0, 1 + np.sort(np.argpartition(-effects, MOST_PARAMETERS - 1)[: MOST_PARAMETERS - 1]))
+    if first is None:
+        return Patch(coordinates, point, cost, places, None, None)
+    means = first.moments.means
+    if objective.loss == "squared" and objective.is_penalised:
+        gradient = means[places, :size] @ point - means[places, size]
+    products = means[np.ix_(places, places)] if size > MOST_PARAMETERS else means[:size, :size]
+    return Patch(coordinates, point, cost, places, products, gradient)
+
+
+def spread_out(count: int, size: int) -> Indices:
+    """One of `count` places from each of `size` equal stretches. Its place within the stretch follows no period."""
+    stretches = np.arange(min(size, count))
+    edges = np.arange(len(stretches) + 1) * count // max(len(stretches), 1)
+    places: Indices = (edges[:-1] + stretches * _GOLDEN % 1 * np.diff(edges)).astype(np.intp)
+    return places
+
+
+def sample_of(rows: Rows) -> Block:
+    """A copy of a few rows from all over the input. Needs a finished pass."""
+    if isinstance(rows, SparseRows):
+        block = rows.weighted_block()
+        matrix: Any = block.numbers
+        return rows.present(block.take(spread_out(len(block), _rows_for(matrix.nnz // len(block)))))
+    blocks = rows.blocks() if isinstance(rows, RowsInMemory) else [rows.sample(_MOST_ROWS)]
+    count, size = sum(map(len, blocks)), _rows_for(blocks[0].numbers.shape[1] + blocks[0].codes.shape[1])
+    if count <= size and len(blocks) == 1:
+        block = blocks[0]
+        weights = None if block.weights is None else block.weights.copy()
+        copied = Block(block.numbers.copy("K"), block.codes.copy(), block.target.copy(), weights, block.positions)
+        return rows.present(copied)
+    chosen, starts = spread_out(count, size), np.cumsum([0, *map(len, blocks)])
+    shares = np.split(chosen, np.searchsorted(chosen, starts[1:-1]))
+    parts = [block.take(share - start) for block, share, start in zip(blocks, shares, starts, strict=False)]
+    return rows.present(RowsInMemory(parts).sample(size))
+
+
+def _rows_for(width: int) -> int:
+    return min(max(_MOST_VALUES // (width + 1), _FEWEST_ROWS), _MOST_ROWS)

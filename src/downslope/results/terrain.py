@@ -1,0 +1,191 @@
+"""A cost over a few parameters, in a form that a picture can be drawn from and a page can descend."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from downslope.costs.losses import Huber, Loss, logistic, squared
+from downslope.descent.history import History
+from downslope.descent.loop import Status
+from downslope.messages import Message
+from downslope.results.glimpse import MOST_PARAMETERS, Patch, spread_out
+from downslope.results.model import LinearModel
+from downslope.results.record import Record
+from downslope.rows.basis import Indices
+from downslope.rows.doubled import Doubled, Floats
+from downslope.tables.schema import Block
+
+_MOST_VALUES, _MOST_CURVE_ROWS = 12_000, 500  # of the rows that a cost is summed over
+
+
+class View(NamedTuple):
+    """Raw or standardised coordinates. A cost is a function of d = map·(θ − anchor), plus l1·|θ| + ½·l2·θ²."""
+
+    anchor: Floats
+    map: Floats
+    l1: Floats
+    l2: Floats
+
+    @classmethod
+    def plain(cls, anchor: Floats) -> "View":
+        return cls(anchor, np.eye(len(anchor)), np.zeros_like(anchor), np.zeros_like(anchor))
+
+    def penalty(self, theta: Floats) -> Any:
+        return np.abs(theta) @ self.l1 + theta**2 @ self.l2 / 2
+
+
+class Bowl(NamedTuple):
+    """The squared loss of all rows, less its least value: ½‖root·d + residual‖². Large offsets do not cancel in it."""
+
+    root: Floats
+    residual: Floats
+
+
+@dataclass(frozen=True)
+class Terrain:
+    record: Record
+    names: list[str]
+    places: Indices
+    """Where the parameters stand in the history's θ. Any others stay fixed."""
+    views: dict[str, View]
+    floor: float
+    """The part of the cost that these parameters cannot change."""
+    rows: Block | None
+    """The sample, in the model's own columns."""
+    point: Floats
+    """The anchor, with the fixed parameters too. A linear model's is in its basis."""
+    bowl: Bowl | None = None
+    """Without one, the cost is that of the sample."""
+    directions: tuple[tuple[Indices, Floats], ...] = ()
+    """For a linear model, each standardised column as a combination of a few terms of the basis."""
+
+    @property
+    def run_view(self) -> str:
+        """The coordinates of the history."""
+        return "raw" if self.record.standardised_theta is None else "standardised"
+
+    @property
+    def pair(self) -> list[int]:
+        """The parameters to show first: the intercept, if there is one, and those with the largest effect."""
+        if "standardised" not in self.views:
+            return list(range(min(len(self.names), 2)))
+        effects = np.abs(self.views["standardised"].anchor)
+        effects[: self.record.has_intercept] = np.inf
+        return sorted(np.argsort(-effects, kind="stable")[:2].tolist())
+
+    @property
+    def loss(self) -> Loss:
+        objective = self.record.objective
+        if objective.loss == "huber":
+            return Huber(objective.threshold or np.inf)
+        return logistic if objective.loss == "logistic" else squared
+
+    def tangent(self, block: Block) -> tuple[Floats, Floats]:
+        """For a linear model, h at the anchor and the standardised columns: h + columns·d is its value anywhere."""
+        model = self.record.model
+        assert isinstance(model, LinearModel)
+        plain, columns = model.basis.with_plain_target(), []
+        for places, amounts in self.directions:
+            direction = np.zeros_like(self.point)
+            direction[places] = amounts
+            columns.append(LinearModel(plain, Doubled(direction), False).predict(block))
+        return replace(model, point=Doubled(self.point)).predict(block), np.column_stack(columns)
+
+    def costs(self, view: View, thetas: Floats) -> Floats:
+        """The cost at each row of `thetas`."""
+        offsets = (thetas - view.anchor) @ view.map.T
+        if self.bowl:
+            losses = np.sum((offsets @ self.bowl.root.T + self.bowl.residual) ** 2, axis=1) / 2
+        else:
+            rows = self.rows
+            assert rows is not None
+            if hypothesis := self.record.hypothesis:
+                whole = np.tile(self.point, (len(thetas), 1))
+                whole[:, self.places] = thetas
+                values = np.array([hypothesis.values(theta, rows) for theta in whole])
+            else:
+                level, columns = self.tangent(rows)
+                values = level + offsets @ columns.T
+            losses = np.average(self.loss(values, rows.target.astype(float)).value, axis=1, weights=rows.weights)
+        total: Floats = self.floor + losses + view.penalty(thetas)
+        return total
+
+
+def terrain_of(record: Record, history: History, patch: Patch | None, rows: Block | None) -> Terrain | None:
+    """None if there are neither moments nor rows to make one from."""
+    if record.hypothesis and rows is not None:
+        point = history.theta[0 if record.status is Status.DIVERGED else -1]
+        places = np.arange(min(len(point), MOST_PARAMETERS))
+        views, rows = {"raw": View.plain(point[places])}, rows.take(spread_out(len(rows), _MOST_CURVE_ROWS))
+        return Terrain(record, record.names[: len(places)], places, views, 0.0, rows, point)
+    if patch is None or (rows is None and (patch.products is None or record.objective.loss != "squared")):
+        return None
+    return _linear(record, patch, rows)
+
+
+def _raw_column(record: Record, patch: Patch, place: int) -> Floats | None:
+    """A term as the user wrote it, as a combination of the patch's terms, if it is one."""
+    basis, design = patch.coordinates.basis, record.design
+    unit = np.eye(1, basis.terms.size, place).ravel()
+    if design and design.shifts:
+        unit = replace(design, shifts={name: -shift for name, shift in design.shifts.items()}).unshifted(unit)
+    column: Floats = basis.centred(unit / basis.units) / patch.coordinates.target_scale
+    return column[patch.places] if np.count_nonzero(column) == np.count_nonzero(column[patch.places]) else None
+
+
+def _root(products: Floats) -> Floats:
+    """R with RᵀR = products, which may be singular."""
+    sizes = np.sqrt(np.diag(products))
+    sizes[sizes == 0] = 1
+    values, vectors = np.linalg.eigh(products / sizes / sizes[:, None])
+    kept = values > len(values) * 2e-16 * values[-1]
+    root: Floats = (vectors[:, kept] * np.sqrt(values[kept])).T * sizes
+    return root
+
+
+def _linear(record: Record, patch: Patch, rows: Block | None) -> Terrain | None:
+    coordinates, objective = patch.coordinates, record.objective
+    basis, first, scale = coordinates.basis, coordinates.first, coordinates.target_scale
+    names = [str(Message("summary.intercept")), *record.names]
+    free = (place for place in patch.places[first:].tolist() if not place or names[place] not in record.dropped)
+    found = {place: column for place in free if (column := _raw_column(record, patch, place)) is not None}
+    if not found:
+        return None
+    places, columns = np.array(list(found)), np.column_stack(list(found.values()))
+
+    term_means, root = coordinates.means[patch.places], None if patch.products is None else _root(patch.products)
+    to_standard, all_spreads = np.zeros((len(places), len(places))), coordinates.spreads / basis.units / scale
+    if not first:
+        to_standard[0] = term_means @ columns
+        columns[0, 1:] = -term_means[1:] @ columns[1:, 1:]
+    spreads = all_spreads[places] if root is None else np.hypot.reduce(np.abs(root @ columns), axis=0)
+    spreads[(places == 0) | (spreads == 0)] = 1
+    np.fill_diagonal(to_standard, spreads)
+    columns /= spreads
+
+    theta = coordinates.uncentred(Doubled(patch.point)).high * basis.units
+    theta = record.design.unshifted(theta) if record.design else theta
+    standard = np.where(places == 0, coordinates.level(patch.point) / scale, theta[places] * spreads)
+    weights = np.append(0, np.ones(len(theta) - 1) if objective.raw_penalty else all_spreads[1:])
+
+    def view(anchor: Floats, to_offsets: Floats, weights: Floats) -> View:
+        return View(
+            anchor, to_offsets, objective.l1 * weights, objective.l2 * weights**2 if objective.l2 else 0 * anchor
+        )
+
+    views = {
+        "raw": view(theta[places], to_standard, weights[places]),
+        "standardised": view(standard, np.eye(len(places)), weights[places] / spreads),
+    }
+    bowl, own_penalty = None, views["raw"].penalty(theta[places])
+    if root is None or objective.loss != "squared":
+        floor = view(theta, to_standard, weights).penalty(theta) - own_penalty
+    else:
+        gradient = np.zeros(len(patch.places)) if patch.gradient is None else patch.gradient
+        bowl = Bowl(root @ columns, np.linalg.lstsq(root.T, gradient / scale)[0].astype(np.float64))
+        floor = patch.cost - own_penalty - bowl.residual @ bowl.residual / 2
+    rows = None if rows is None else rows.take(spread_out(len(rows), _MOST_VALUES // len(places)))
+    directions = tuple((patch.places, column) for column in columns.T)
+    shown = [names[place] for place in places]
+    return Terrain(record, shown, places - first, views, float(floor), rows, patch.point, bowl, directions)

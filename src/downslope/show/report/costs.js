@@ -1,0 +1,147 @@
+// The costs that the page can descend. Each is a function of d, the offset from its anchor, and gives its value,
+// its gradient and its curvature. Vectors are arrays, and matrices are arrays of rows.
+
+function dot(a, b) {
+  let sum = 0;
+  for (let i = 0; i < a.length; i++) sum += a[i] * b[i];
+  return sum;
+}
+const times = (matrix, vector) => matrix.map((row) => dot(row, vector));
+const transposed = (matrix) => matrix[0].map((_, j) => matrix.map((row) => row[j]));
+const plus = (a, b, amount = 1) => a.map((value, i) => value + amount * b[i]);
+const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+const range = (count) => Array.from({ length: count }, (_, i) => i);
+
+function product(a, b) {
+  const columns = transposed(b);
+  return a.map((row) => times(columns, row));
+}
+
+/** Σ weight·row·rowᵀ. */
+function outerSum(rows, weights) {
+  const columns = transposed(rows);
+  return columns.map((column) => times(columns, column.map((value, i) => value * weights[i])));
+}
+
+// A formula arrives as a list of these operations, under their names in Python. No text is ever run.
+const OPERATIONS = {
+  add: (a, b) => a + b, mul: (a, b) => a * b, truediv: (a, b) => a / b, neg: (a) => -a, pow: Math.pow,
+  absolute: Math.abs, sign: Math.sign, sqrt: Math.sqrt,
+  exp: Math.exp, log: Math.log, log10: Math.log10, log2: Math.log2,
+  sin: Math.sin, cos: Math.cos, tan: Math.tan, arcsin: Math.asin, arccos: Math.acos, arctan: Math.atan,
+  sinh: Math.sinh, cosh: Math.cosh, tanh: Math.tanh,
+};
+
+/** The function from a program's inputs to its outputs. */
+function runner({ constants, steps, outputs }) {
+  const slots = Float64Array.from(constants);
+  const compiled = steps.map(([place, name, a, b = a]) => ({ place, operation: OPERATIONS[name], a, b }));
+  return (...inputs) => {
+    let filled = 0;
+    for (const values of inputs) for (const value of values) slots[filled++] = value;
+    for (const { place, operation, a, b } of compiled) slots[place] = operation(slots[a], slots[b]);
+    return outputs.map((place) => slots[place]);
+  };
+}
+
+const sigmoid = (h) => 1 / (1 + Math.exp(-h));
+
+// Of a prediction h and a target y. Huber's bend stays above 0 where the loss is straight, to keep a step finite.
+const LOSSES = {
+  squared: () => ({ value: (h, y) => (h - y) ** 2 / 2, slope: (h, y) => h - y, bend: () => 1 }),
+  huber: (threshold) => {
+    const slope = (h, y) => clamp(h - y, -threshold, threshold);
+    return {
+      value: (h, y) => slope(h, y) * (h - y - slope(h, y) / 2),
+      slope,
+      bend: (h, y) => (Math.abs(h - y) <= threshold ? 1 : (0.01 * threshold) / Math.abs(h - y)),
+    };
+  },
+  logistic: () => ({
+    value: (h, y) => Math.max((1 - 2 * y) * h, 0) + Math.log1p(Math.exp(-Math.abs(h))),
+    slope: (h, y) => sigmoid(h) - y,
+    bend: (h) => sigmoid(h) * sigmoid(-h),
+  }),
+};
+
+/** For some rows: h at each, and the derivatives of h at each. */
+function predictor(rows, formula) {
+  if (!formula) {
+    return { values: (d) => rows.columns.map((row, i) => rows.h[i] + dot(row, d)), slopes: () => rows.columns };
+  }
+  const [value, slopes] = [runner(formula.value), runner(formula.slopes)];
+  const each = (d, run) => {
+    const theta = formula.point.map((start, j) => start + (d[j] ?? 0));
+    return rows.columns.map((row) => run(theta, row));
+  };
+  // A derived formula can be 0·∞ where h is flat, as xᵇ·ln x is at x = 0.
+  return {
+    values: (d) => each(d, (theta, row) => value(theta, row)[0]),
+    slopes: (d) => each(d, (theta, row) => slopes(theta, row).map((slope) => slope || 0)),
+  };
+}
+
+const COSTS = {
+  /** All rows, through their moments. */
+  moments({ bowl: { root, residual } }) {
+    const columns = transposed(root);
+    const errors = (d) => plus(times(root, d), residual);
+    return {
+      work: root.length * columns.length,
+      value: (d) => errors(d).reduce((sum, error) => sum + error * error, 0) / 2,
+      gradient: (d) => times(columns, errors(d)),
+      curvature: () => product(columns, root),
+    };
+  },
+
+  /** The mean loss of the rows that the page carries. */
+  rows({ rows, formula, loss: name, threshold }) {
+    const model = predictor(rows, formula);
+    const loss = LOSSES[name](threshold);
+    const shares = (part, d) => model.values(d).map((h, i) => rows.weights[i] * part(h, rows.y[i]));
+    return {
+      work: rows.y.length * (formula ? 4 * formula.slopes.steps.length + 20 : rows.columns[0].length + 8),
+      value: (d) => shares(loss.value, d).reduce((sum, share) => sum + share),
+      gradient(d) {
+        const [gradient, pulls] = [d.map(() => 0), shares(loss.slope, d)];
+        model.slopes(d).forEach((row, i) => row.forEach((slope, j) => (gradient[j] += pulls[i] * slope)));
+        return gradient;
+      },
+      curvature: (d) => outerSum(model.slopes(d), shares(loss.bend, d)),
+    };
+  },
+
+  /** An expression to minimise. Its curvature is taken from differences of the gradient. */
+  expression({ formula }) {
+    const model = predictor({ columns: [[]] }, formula);
+    const gradient = (d) => model.slopes(d)[0];
+    const bend = (d, j) => {
+      const nudge = 1e-6 * (Math.abs(formula.point[j] + d[j]) || 1);
+      const [above, below] = [nudge, -nudge].map((by) => gradient(d.with(j, d[j] + by)));
+      return plus(above, below, -1).map((change) => change / (2 * nudge));
+    };
+    return {
+      work: 4 * formula.slopes.steps.length + 20,
+      value: (d) => model.values(d)[0],
+      gradient,
+      curvature: (d) => d.map((_, j) => bend(d, j)),
+    };
+  },
+};
+
+/** The whole objective as a function of θ, in one view. The gradient is that of the smooth part. */
+function objective(cost, floor, { anchor, map, inverse, l1, l2 }) {
+  const back = transposed(map);
+  const offset = (theta) => times(map, plus(theta, anchor, -1));
+  const penalty = (theta) => theta.reduce((sum, t, j) => sum + l1[j] * Math.abs(t) + (l2[j] * t * t) / 2, 0);
+  return {
+    anchor,
+    l1,
+    offset,
+    thetaAt: (d) => plus(anchor, times(inverse, d)),
+    value: (theta) => floor + cost.value(offset(theta)) + penalty(theta),
+    gradient: (theta) => times(back, cost.gradient(offset(theta))).map((slope, j) => slope + l2[j] * theta[j]),
+    curvature: (theta) =>
+      product(back, product(cost.curvature(offset(theta)), map)).map((row, j) => row.with(j, row[j] + l2[j])),
+  };
+}

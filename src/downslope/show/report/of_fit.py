@@ -1,0 +1,150 @@
+"""What the report of a fit says, and what its playground is given."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from downslope.descent.loop import Status
+from downslope.messages import Message, plain
+from downslope.results.glimpse import spread_out
+from downslope.results.terrain import Terrain, View
+from downslope.show import summary
+from downslope.show.charts import Scene, cost_chart
+from downslope.show.report.formulas import formula_json
+from downslope.show.report.page import Report, for_drawing, say
+from downslope.tables.schema import Block
+
+_MOST_REMARKS, _LONGEST_TEXT = 40, 600
+
+
+def fit_report(scene: Scene, derivation: str, with_rows: bool, sources: Sequence[str]) -> Report:
+    record, is_loaded = scene.record, scene.sample is None
+    scene = scene if with_rows else replace(scene, sample=None)
+    charts = [scene.fit_chart(), None if is_loaded else cost_chart([scene.history])]
+    charts += [scene.residual_chart(), scene.shape_chart()] if scene.is_a_fit else []
+    playground = _playground(scene, scene.terrain) if scene.terrain else None
+    if scene.rows is None:
+        privacy = say("loaded" if is_loaded else "no_rows")
+    else:
+        key = "all_rows" if len(scene.rows) == record.rows_used else "some_rows"
+        privacy = say(key, count=len(scene.rows), total=record.rows_used)
+    table = summary.coefficient_table(record)
+    columns = [_cut(column.name, 60) for column in record.source.features]
+    heading = "fit_heading" if 0 < len(columns) <= 3 else "wide_heading"
+    remarks = summary.remarks(replace(record, notes=()))
+    return Report(
+        title=say(heading, target=_cut(record.target, 100), columns=columns, count=len(columns)),
+        status=record.status,
+        verdict=summary.verdict(record),
+        equation=_equation(scene) if scene.is_a_fit else [],
+        caution="" if scene.is_a_fit else str(Message("summary.last_values")),
+        table=replace(table, rows=[[_cut(plain(name)), *cells] for name, *cells in table.rows]),
+        statistics=summary.statistics(record),
+        remarks=_shareable(remarks, sources),
+        notes=_shareable([plain(str(note)) for note in record.notes], sources),
+        privacy=privacy,
+        charts=list(filter(None, charts)),
+        introduction=_introduction(scene) if playground else say("no_playground" + "_loaded" * is_loaded),
+        playground=playground,
+        derivation=derivation,
+    )
+
+
+def _cut(text: str, most: int = _LONGEST_TEXT) -> str:
+    return text if len(text) <= most else f"{text[:most]}…"
+
+
+def _shareable(remarks: list[str], sources: Sequence[str]) -> list[str]:
+    """A page is passed on, so it names a file without the folders that lead to it."""
+    for source in sources:
+        remarks = [remark.replace(plain(source), plain(os.path.basename(source))) for remark in remarks]
+    return [_cut(remark, 2 * _LONGEST_TEXT) for remark in remarks[:_MOST_REMARKS]]
+
+
+def _equation(scene: Scene) -> list[str]:
+    """The terminal's lines, joined again for the browser to break before a sign."""
+    lines: list[str] = []
+    for line in summary.equation(scene.record):
+        lines.append(f"{lines.pop()} {line.strip()}" if line.startswith("   ") else line)
+    signs = {" - ": " −\u00a0", " + ": " +\u00a0", " = -": " = −"}
+    for typed, typeset in signs.items():
+        lines = [line.replace(typed, typeset) for line in lines]
+    return [_cut(line, 4 * _LONGEST_TEXT) for line in lines]
+
+
+def _introduction(scene: Scene) -> str:
+    terrain, record = scene.terrain, scene.record
+    assert terrain
+    count = record.rows_used if terrain.bowl or terrain.rows is None else len(terrain.rows)
+    source = "on_moments" if terrain.bowl else "on_all_rows" if count == record.rows_used else "on_a_sample"
+    sentences = [say("invitation"), say(source, count=count)]
+    if len(record.names) + record.has_intercept - len(record.dropped.keys() & set(record.names)) > len(terrain.names):
+        sentences.append(say("some_parameters", count=len(terrain.names)))
+    return str(Message("playground.gap")).join(sentences)
+
+
+def view_json(view: View) -> dict[str, Any]:
+    # The map is a diagonal with a full first row, so its inverse is as simple, and need not be solved for.
+    inverse = np.diag(1 / np.diag(view.map))
+    inverse[0, 1:] = -view.map[0, 1:] * np.diag(inverse)[1:]
+    return view._asdict() | {"inverse": inverse}
+
+
+def _inputs(terrain: Terrain, block: Block, is_exact: bool) -> dict[str, Any]:
+    """What the page needs to predict these rows."""
+    kept: Callable[[Any], Any] = np.asarray if is_exact else for_drawing
+    if hypothesis := terrain.record.hypothesis:
+        return {"columns": kept(block.numbers[:, hypothesis.places].astype(float))}
+    level, columns = terrain.tangent(block)
+    return {"h": kept(level), "columns": kept(columns)}
+
+
+def _playground(scene: Scene, terrain: Terrain) -> dict[str, Any] | None:
+    record, history, rows, formula = scene.record, scene.history, terrain.rows, None
+    start, is_textbook = history.theta[0, terrain.places], record.method in ("batch", "momentum")
+    if hypothesis := record.hypothesis:
+        formula = formula_json(hypothesis.expr, hypothesis.parameters, hypothesis.features, terrain.point, len(start))
+        if formula is None:
+            return None
+        if np.allclose(start, terrain.views["raw"].anchor, rtol=0.05, atol=0) and not is_textbook:
+            start = 0.6 * start  # the search for a start has left no way to go
+    data = {
+        "kind": "moments" if terrain.bowl else "rows",
+        "names": [_cut(plain(name), 80) for name in terrain.names],
+        "has_intercept": record.has_intercept,
+        "has_minimum": record.status is not Status.NO_MINIMUM,
+        "views": {name: view_json(view) for name, view in terrain.views.items()},
+        "floor": terrain.floor,
+        "bowl": terrain.bowl and terrain.bowl._asdict(),
+        "loss": record.objective.loss,
+        "threshold": record.objective.threshold,
+        "formula": formula,
+        "view": terrain.run_view,
+        "pair": terrain.pair,
+        "start": start,
+        "method": record.method,
+        "rate": history.rate[-1] if is_textbook else None,
+        "steps": record.steps if is_textbook else None,
+        "x_label": _cut(scene.x_label) if record.source.features else "",
+        "y_label": _cut(scene.y_label),
+        **dict.fromkeys(("rows", "sweep", "means")),
+    }
+    if not hypothesis and not scene.is_logistic and len(start) > record.has_intercept:
+        to_standard = terrain.views["raw"].map
+        data["means"] = np.column_stack([to_standard[0] * record.has_intercept, np.diag(to_standard)])
+    if scene.sweep is not None:
+        x = for_drawing(scene.sweep.numbers[:, 0])
+        data["sweep"] = {"x": x, **_inputs(terrain, scene.designed(scene.sweep), False)}
+    if rows is not None:
+        carried = _inputs(terrain, rows, not terrain.bowl)
+        carried["y"] = for_drawing(rows.target) if terrain.bowl else rows.target.astype(float)
+        if not terrain.bowl:
+            weights = np.ones(len(rows)) if rows.weights is None else rows.weights.astype(float)
+            carried["weights"] = weights / weights.sum()
+        if scene.sweep is not None and (source := scene.source_rows) is not None:
+            carried["x"] = for_drawing(source.numbers[spread_out(len(source), len(rows)), 0])
+        data["rows"] = carried
+    return data

@@ -1,0 +1,205 @@
+// The playground's four pictures. `frame` draws what stays as the step changes, and `paint` draws the rest.
+
+const CURVE_POINTS = 80;
+const across = ([low, high], count = CURVE_POINTS) => range(count + 1).map((i) => low + ((high - low) * i) / count);
+
+class Panel {
+  constructor(id, play) {
+    this.figure = document.getElementById(id);
+    this.svg = this.figure?.querySelector("svg");
+    this.play = play;
+  }
+
+  open(options) {
+    this.plot = axes(this.svg, options);
+    this.ground = this.plot.layer();
+    this.marks = this.plot.layer();
+  }
+
+  add(kind, role, x, y, layer = this.marks) {
+    return mark(layer, this.plot, kind, role, x, y);
+  }
+
+  note(...sentences) {
+    this.figure.querySelector(".note").textContent = sentences.filter(Boolean).join(say("gap"));
+  }
+
+  label(j) {
+    const { data, view } = this.play;
+    return data.formula ? data.names[j] : say(`${view}_axis`, { name: data.names[j] });
+  }
+
+  /** Each run's way so far in full colour, over the whole of it in faint. */
+  trails(place, withDots) {
+    for (const run of this.play.runs.toReversed()) {
+      const [x, y] = transposed(run.steps.map(place));
+      const done = Math.min(this.play.step + 1, x.length);
+      this.add("line", `${run.method} ${run.ending} ahead`, x.slice(done - 1), y.slice(done - 1));
+      this.add("line", `${run.method} ${run.ending}`, x.slice(0, done), y.slice(0, done));
+      if (withDots) this.add("dots", `${run.method} small`, x.slice(0, Math.min(done, 60)), y);
+      for (const role of ["halo", `${run.method} here`]) this.add("dots", role, [x[done - 1]], [y[done - 1]]);
+    }
+  }
+}
+
+/** The contours and the paths. With one parameter, the cost itself takes the place of the second axis. */
+class MapPanel extends Panel {
+  /** `equal` is the user's choice, or else null. */
+  frame(box, equal) {
+    const { play } = this;
+    const [xLabel, yLabel = say("cost")] = play.pair.map((j) => this.label(j));
+    const costAt = (...values) => play.problem.value(play.onMap(...values));
+    if (play.pair.length === 1) {
+      const x = across(box[0], 300);
+      const y = x.map((value) => costAt(value));
+      this.open({ x: box[0], y: extent(y, 0.08), xLabel, yLabel });
+      this.add("line", "fit", x, y, this.ground);
+    } else {
+      const spans = box.map(([low, high]) => high - low);
+      this.isEqual = equal ?? Math.max(...spans) <= 6 * Math.min(...spans);
+      this.open({ x: box[0], y: box[1], xLabel, yLabel, equal: this.isEqual, grid: false });
+      const cells = 2 * Math.round(clamp(Math.sqrt(3e7 / play.work), 44, 140) / 2);
+      for (const loops of contours(costAt, [this.plot.x, this.plot.y], cells, play.valley())) {
+        const d = loops.map((loop) => `${MARKS.line(this.plot, ...transposed(loop))}Z`).join("");
+        draw(this.ground, "path", { class: "contour", d });
+      }
+    }
+    this.recorded();
+    const isSlice = play.data.names.length > play.pair.length;
+    this.figure.querySelector("h3").textContent = say(play.pair.length === 1 ? "line_title" : isSlice ? "slice_map_title" : "map_title");
+    this.note(
+      play.data.paths && say("recorded_note"),
+      isSlice && say(play.holding ? "held_note" : "shadow_note"),
+      play.pair.length === 2 && say(this.isEqual ? "equal_note" : "stretched_note"),
+    );
+    this.handle = draw(this.svg, "g", { class: "handle", tabindex: 0, role: "application", "aria-label": say("handle") });
+    draw(this.handle, "circle", { class: "reach", r: 22 });
+    draw(this.handle, "circle", { class: "ring", r: 7 });
+    draw(this.handle, "text", { "text-anchor": "middle" }, say("start"));
+  }
+
+  place(theta) {
+    const { pair, problem } = this.play;
+    return [theta[pair[0]], pair.length === 2 ? theta[pair[1]] : problem.value(theta)];
+  }
+
+  /** The paths that Python took, each in its valley's colour, and the minima. */
+  recorded() {
+    const { data, best, hasFloor } = this.play;
+    for (const { theta, valley } of data.paths ?? []) {
+      const [x, y] = transposed(theta.map((each) => this.place(each)));
+      const role = `recorded ${valley === null ? "lost" : `valley-${valley % 6}`}`;
+      this.add("line", role, x, y, this.ground);
+      this.add("dots", `${role} small`, x.slice(0, 1), y, this.ground);
+    }
+    (data.minima ?? (hasFloor ? [best] : [])).forEach((theta, number) => {
+      const pixel = this.plot.pixel(...this.place(theta));
+      if (!pixel) return;
+      const spot = draw(this.ground, "g", { class: `minimum valley-${number % 6}`, transform: `translate(${pixel})` });
+      if (!data.minima) return draw(spot, "path", { class: "cross", d: "M-9 0H9M0 -9V9" });
+      draw(spot, "circle", { r: 5 });
+      draw(spot, "text", { x: 10, y: -8 }, number + 1);
+    });
+  }
+
+  paint() {
+    this.marks.replaceChildren();
+    this.trails((step) => this.place(step.theta), true);
+    const { plot } = this;
+    const [x, y] = this.place(this.play.start);
+    const pixel = plot.pixel(x, clamp(Number.isNaN(y) ? plot.y[0] : y, ...plot.y));
+    this.handle.setAttribute("transform", `translate(${pixel})`);
+    // The label goes on the side that the path does not leave by.
+    const next = this.play.runs[0].steps[1];
+    this.handle.lastChild.setAttribute("y", next && this.place(next.theta)[1] > y ? 23 : -14);
+  }
+}
+
+/** The model at the chosen step, over the rows. */
+class FitPanel extends Panel {
+  frame() {
+    const { data, pair } = this.play;
+    const { rows, sweep, formula } = data;
+    const response = data.loss === "logistic" ? sigmoid : (h) => h;
+    const labels = { xLabel: data.x_label, yLabel: data.y_label };
+    let points = null;
+    if (sweep) {
+      const model = predictor(sweep, formula);
+      points = rows && [rows.x, rows.y];
+      this.shape = (d) => ["line", "batch bold", sweep.x, model.values(d).map(response)];
+      this.note();
+    } else if (formula || data.loss === "logistic" || !data.means) {
+      const model = predictor(rows, formula);
+      const h = across(extent(model.values(this.play.problem.offset(this.play.best))));
+      Object.assign(labels, { xLabel: say(data.loss === "logistic" ? "score" : "predicted") });
+      this.open({ x: extent(h, 0.02), y: extent([...rows.y, ...h.map(response)]), ...labels });
+      this.add("line", "guide", h, h.map(response), this.ground);
+      this.shape = (d) => ["dots", "batch faint", model.values(d), rows.y];
+      return this.note(say("moving_note"));
+    } else {
+      // One term's own line: the rows are moved to where they would lie if the other terms were at their means.
+      const j = pair.findLast((place) => place >= data.has_intercept);
+      const [{ anchor }, [mean, spread]] = [data.views.standardised, data.means[j]];
+      const level = (d) => (data.has_intercept ? anchor[0] + d[0] : 0);
+      const u = rows?.columns.map((row) => row[j]);
+      const ends = u ? extent(u, 0.02) : [-2, 2];
+      const raw = (values) => values.map((value) => mean + spread * value);
+      points = rows && [raw(u), u.map((value, i) => rows.y[i] - rows.h[i] + level([0]) + anchor[j] * value)];
+      this.shape = (d) => ["line", "batch bold", raw(ends), ends.map((value) => level(d) + (anchor[j] + d[j]) * value)];
+      labels.xLabel = data.names[j];
+      this.note(data.names.length > 1 + data.has_intercept && say("partial_note"));
+    }
+    const [, , x, y] = this.shape(this.play.problem.offset(this.play.best));
+    const first = data.loss === "logistic" || formula ? [] : [this.shape(this.play.problem.offset(this.play.start))[3][0]];
+    const [low, high] = extent([...y, ...(points?.[1] ?? [])]);
+    // The line at the start is kept in sight, unless that would flatten the rows.
+    const inSight = first.filter((value) => value > 2 * low - high && value < 2 * high - low);
+    this.open({ x: extent(x, 0.02), y: extent([low, high, ...inSight], 0.02), ...labels });
+    if (points) this.add("dots", "data", ...points, this.ground);
+    this.add("line", "guide", x, y, this.ground);
+  }
+
+  paint() {
+    this.marks.replaceChildren();
+    this.add(...this.shape(this.play.problem.offset(this.play.now().theta)));
+  }
+}
+
+/** The cost by step. Measured from the least cost, a steady descent is a straight line on a log scale. */
+class CurvePanel extends Panel {
+  frame() {
+    const { runs, hasFloor, lowest, lastStep } = this.play;
+    const costs = runs.flatMap((run) => run.steps.map((step) => step.cost));
+    const isAbove = hasFloor && costs.every((cost) => cost >= lowest - this.play.nearness(costs[0]));
+    const foot = isAbove ? this.play.nearness(costs[0]) || 1e-30 : 1e-16 * Math.abs(costs[0]);
+    const log = isAbove || (costs[0] > 0 && costs.every((cost) => cost >= 0));
+    this.height = (cost) => (log ? Math.max(cost - (isAbove ? lowest : 0), foot) : cost);
+    const heights = costs.map(this.height);
+    const yLabel = say(isAbove ? "excess" : log ? "log_cost" : "cost");
+    const x = extent([0, Math.max(lastStep, 1)], 0.03);
+    this.open({ x, y: extent(log ? heights.map(Math.log10) : heights, 0.07), xLabel: say("step"), yLabel, log, wholeX: true });
+  }
+
+  paint() {
+    this.marks.replaceChildren();
+    this.trails((step, number) => [number, this.height(step.cost)], this.play.lastStep <= 60);
+  }
+}
+
+/** The cost along one parameter, the others staying where they are now, and its tangent there. */
+class TangentPanel extends Panel {
+  paint(box) {
+    const { problem, pair, data } = this.play;
+    const [j, { theta, cost, gradient }] = [pair.at(-1), this.play.now()];
+    const span = extent([...box.at(-1), theta[j]], 0.04);
+    const x = across(span);
+    const y = x.map((value) => problem.value(theta.with(j, value)));
+    this.open({ x: span, y: extent([...y, cost], 0.12), xLabel: this.label(j), yLabel: say("cost") });
+    const slope = gradient[j] + problem.l1[j] * Math.sign(theta[j]);
+    const reach = [-0.22, 0.22].map((share) => share * (span[1] - span[0]));
+    this.add("line", "fit", x, y);
+    this.add("line", "batch", reach.map((by) => theta[j] + by), reach.map((by) => cost + slope * by));
+    for (const role of ["halo", "batch here"]) this.add("dots", role, [theta[j]], [cost]);
+    this.note(say("tangent_note", { name: data.names[j], slope: written(slope, 3), move: written(-this.play.rate * slope, 3) }));
+  }
+}

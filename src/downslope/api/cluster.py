@@ -13,7 +13,7 @@ from downslope.api.opening import Data, Opened, origin_of, table_of
 from downslope.messages import InputError
 from downslope.results.assemble import Origin
 from downslope.results.diagnostics import sample_size
-from downslope.rows.cluster import ClusterRows, in_partition, refuse_mini_batches
+from downslope.rows.cluster import ClusterRows, in_partition
 from downslope.rows.sparse import is_sparse
 from downslope.show.passes import passes_progress
 from downslope.tables import Block, Column, is_table
@@ -28,7 +28,7 @@ _MOST_LABELS_COUNTED = 100
 def opened_lazily(data: Data) -> Iterator[Opened]:
     """Whatever is kept on the workers for the fit is released at its end."""
     if data.mini_batches:
-        refuse_mini_batches()
+        raise InputError("cluster.no_mini_batches")
     with ExitStack() as stack:
         data = replace(data, progress=data.progress or stack.enter_context(passes_progress()))
         yield (_frame if is_table(data.X) else _array)(data, stack)

@@ -6,13 +6,24 @@ from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from downslope.messages import InputError
-from downslope.rows.sources import COMPILE_FROM_VALUES, RUN, Presence, Result, Rows, RowsInMemory, check_finite, joined
+from downslope.rows.sources import (
+    COMPILE_FROM_VALUES,
+    RUN,
+    Make,
+    Presence,
+    Result,
+    Rows,
+    RowsInMemory,
+    check_finite,
+    in_pairs,
+    joined,
+)
 from downslope.rows.threads import thread_budget
 from downslope.tables.lazy import PARTITION_ROWS
 from downslope.tables.partitions import Partitions, added
@@ -109,10 +120,8 @@ class _Work:
 
     def run(self, task: Callable[[Block], _Yield], with_account: bool, *partition: Any) -> _Yield:
         with self.opened(*partition) as (pieces, account):
-            totals = [total for rows in pieces if (total := rows.total(task))]
-            while len(totals) > 1:
-                totals = [sum(totals[at + 1 : at + 2], totals[at]) for at in range(0, len(totals), 2)]
-            return sum(totals, _Yield(account=account if with_account else None))
+            total = in_pairs(filter(None, (rows.total(task) for rows in pieces))) or _Yield()
+            return replace(total, account=account) if with_account else total
 
 
 @dataclass(frozen=True)
@@ -138,10 +147,13 @@ def _by_row_number(keep: Callable[[Block], NDArray[np.bool_]], starts: NDArray[n
     return keep(replace(block, positions=starts[partitions] + rows))
 
 
-def _made(make: Callable[[Block], Iterable[Block]], work: _Work, *partition: Any) -> tuple[Iterable[Block], Any]:
-    blocks, account = work.read(*partition)
-    chunks = (chunk for block in filter(len, blocks) for chunk in work._rows(block).chunks())
-    return (block for chunk in chunks for block in make(chunk)), account
+def _through(make: Make, task: Callable[[Block], Any], chunk: Block) -> Any:
+    return in_pairs(map(task, make(chunk)))
+
+
+def _check_made(make: Make, task: Callable[[Block], None], chunk: Block) -> None:
+    for block in make(chunk):
+        task(block)
 
 
 @contextmanager
@@ -157,10 +169,6 @@ def _check_finite(names: list[str], chunk: Block) -> None:
     partitions, rows = np.divmod(np.asarray(chunk.positions, dtype=np.int64), PARTITION_ROWS)
     with in_partition(int(partitions[0])):
         check_finite(replace(chunk, positions=rows), names)
-
-
-def refuse_mini_batches() -> NoReturn:
-    raise InputError("cluster.no_mini_batches")
 
 
 class ClusterRows(Rows):
@@ -182,22 +190,16 @@ class ClusterRows(Rows):
     def _work(self) -> _Work:
         return _Work(self._read, self.present, self.compiled)
 
-    def _derived(self) -> Self:
-        rows = copy(self)
-        rows._first = None
-        return rows
-
     def keeping(self, keep: Callable[[Block], NDArray[np.bool_]]) -> Self:
         """`keep` sees the rows numbered as they would be in memory."""
         starts = np.array([0, *accumulate(self._partitions.lengths())])
-        rows = self._derived()
+        rows = copy(self)
+        rows._first = None
         rows.present, rows._several_passes = Presence(partial(_by_row_number, keep, starts)), True
         return rows
 
-    def mapped(self, make: Callable[[Block], Iterable[Block]], sample_size: int) -> Self:
-        rows = self._derived()
-        rows._read, rows._sample_size, rows.present = partial(_made, make, self._work), sample_size, Presence()
-        return rows
+    def mapped(self, make: Make, sample_size: int) -> Rows:
+        return _MappedRows(self, make, sample_size)
 
     def blocks(self) -> Iterator[Block]:
         """This brings the rows to the client, a partition at a time. No pass uses it."""
@@ -219,9 +221,6 @@ class ClusterRows(Rows):
         assert self._first
         assert self._first.sample
         return RowsInMemory([self._first.sample.block]).sample(size)
-
-    def shuffled(self, size: int, random: np.random.Generator) -> NoReturn:
-        refuse_mini_batches()
 
     def check(self, task: Callable[[Block], None]) -> None:
         if self._several_passes:
@@ -246,3 +245,29 @@ class ClusterRows(Rows):
             raise InputError("cluster.changed")
         result: Result | None = found.result
         return result
+
+
+class _MappedRows(Rows):
+    """Rows that each worker makes from its own, during a pass."""
+
+    def __init__(self, rows: ClusterRows, make: Make, sample_size: int) -> None:
+        self._rows, self._make, self._sample_size = rows, make, sample_size
+
+    def blocks(self) -> Iterator[Block]:
+        return (block for chunk in self._rows.chunks() for block in self._make(chunk))
+
+    def preview(self, size: int) -> Block:
+        preview = self._rows.preview(size)
+        self.compiled = self._rows.compiled
+        return joined(list(self._make(preview)))
+
+    def sample(self, size: int) -> Block:
+        sample = self._rows.sample(min(size, self._sample_size))
+        return joined(list(self._make(sample))) if len(sample) else sample
+
+    def total(self, task: Callable[[Block], Result]) -> Result | None:
+        result: Result | None = self._rows.total(partial(_through, self._make, task))
+        return result
+
+    def check(self, task: Callable[[Block], None]) -> None:
+        self._rows.check(partial(_check_made, self._make, task))

@@ -27,6 +27,17 @@ class Mergeable(Protocol):
 
 
 Result = TypeVar("Result", bound=Mergeable)
+Make = Callable[[Block], Iterable[Block]]
+
+
+def in_pairs(results: Iterable[Result]) -> Result | None:
+    """Their sum, added in pairs so that rounding grows only with the log of their count."""
+    sums: list[Result] = []
+    for count, result in enumerate(results, 1):
+        for _ in range((count & -count).bit_length() - 1):
+            result = sums.pop() + result
+        sums.append(result)
+    return sum(reversed(sums[:-1]), sums[-1]) if sums else None
 
 
 def joined(blocks: list[Block]) -> Block:
@@ -124,7 +135,7 @@ class Rows(ABC):
             return chunk
         raise InputError("fit.no_rows")
 
-    def mapped(self, make: Callable[[Block], Iterable[Block]], sample_size: int) -> "Rows":
+    def mapped(self, make: Make, sample_size: int) -> "Rows":
         """The rows that `make` turns each chunk into. Like a task, it must hold no rows."""
         return StreamedRows(lambda: (block for chunk in self.chunks() for block in make(chunk)), sample_size)
 
@@ -135,18 +146,13 @@ class Rows(ABC):
         return result
 
     def total(self, task: Callable[[Block], Result]) -> Result | None:
-        """The sum of `task` over the chunks, added in pairs so that rounding grows only with the log of their count."""
+        """The sum of `task` over the chunks, or None if there are no rows."""
 
         def quietly(chunk: Block) -> Result:
             with np.errstate(all="ignore"):  # a value that is not finite shows in the result
                 return task(chunk)
 
-        sums: list[Result] = []
-        for count, result in enumerate(map_in_order(quietly, self.chunks(), self.threads), 1):
-            for _ in range((count & -count).bit_length() - 1):
-                result = sums.pop() + result
-            sums.append(result)
-        return sum(reversed(sums[:-1]), sums[-1]) if sums else None
+        return in_pairs(map_in_order(quietly, self.chunks(), self.threads))
 
     def shuffled(self, size: int, random: np.random.Generator) -> Iterator[Block]:
         """Mini-batches without end. Each round takes every row once; a stream is shuffled within its blocks."""

@@ -92,7 +92,7 @@ class Graph:
 
         result, *marks = futures = self._get(tasks, [key, *milestones], sync=False)
         try:
-            for mark in as_completed(marks):
+            for mark in as_completed(marks, loop=self._client.loop):
                 passed(mark.result())
             return result.result()
         finally:

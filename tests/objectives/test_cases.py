@@ -214,3 +214,100 @@ def test_a_holdout_is_unseen_by_the_fit(options, tmp_path):
 def test_refusals(options, words):
     with pytest.raises(downslope.InputError, match=words):
         downslope.fit([1, 2, 3, 5], [1, 3, 2, 4], **options)
+
+
+@pytest.mark.parametrize("loss", ["huber", "logistic"])
+def test_a_dropped_column_stays_out_of_its_own_powers(loss):
+    random = np.random.default_rng(11)
+    a, b = random.integers(0, 20, (2, 200)).astype(float)
+    y = a - b + 4 * random.normal(size=200)
+    y = y > 0 if loss == "logistic" else y
+    fit = downslope.fit(np.column_stack([a, b, a + b]), y, degree=2, loss=loss)
+    plain = downslope.fit(np.column_stack([a, a**2, b, b**2, (a + b) ** 2]), y, loss=loss)
+    assert np.delete(fit.coef, 4) == pytest.approx(plain.coef, rel=1e-7)
+    assert np.delete(fit.std_errors, 4) == pytest.approx(plain.std_errors, rel=1e-7)
+
+
+@pytest.mark.parametrize("options", [{"l2": 0.1}, {"l1": 0.01}, {"l2": 0.1, "loss": "huber"}, {"l2": 1, "rate": 0.3}])
+@pytest.mark.parametrize("rows", [5, 50, 30_000])
+def test_a_constant_power_is_dropped_under_a_penalty(rows, options):
+    x = np.where(np.arange(rows) % 5 < 2, -1.0, 1.0)
+    y = x + np.random.default_rng(12).normal(size=rows)
+    fit, plain = downslope.fit(x, y, degree=2, **options), downslope.fit(x, y, **options)
+    assert list(fit.dropped) == ["x1^2"]
+    assert [fit.intercept, *fit.coef] == pytest.approx([plain.intercept, *plain.coef, 0])
+
+
+def test_weighted_huber_intervals_cover():
+    covered = 0
+    for seed in range(100):
+        random = np.random.default_rng(seed)
+        x, weights = random.normal(size=150), 10 ** random.uniform(-1.5, 1.5, 150)
+        low, high = downslope.fit(
+            x, x + random.normal(size=150) / weights**0.5, weights=weights, loss="huber"
+        ).conf_int()[0]
+        covered += low < 1 < high
+    assert covered >= 88
+
+
+def test_a_tiny_threshold_gives_no_p_values():
+    fit = downslope.fit(*np.random.default_rng(13).normal(size=(2, 200)), loss="huber", huber_threshold=1e-3)
+    assert fit.p_values is None
+    assert "Raise --huber-threshold" in fit.remarks[0]
+
+
+@pytest.mark.parametrize("threshold", [None, 1])
+def test_an_outlier_sets_no_scale_even_when_most_targets_are_equal(threshold):
+    x = np.random.default_rng(14).normal(size=60)
+    y = np.where(np.arange(60) % 5 < 3, 0, 5 + x)
+    mild, wild = (
+        downslope.fit(x, np.where(np.arange(60) == 3, far, y), loss="huber", huber_threshold=threshold)
+        for far in (1e3, 1e15)
+    )
+    assert (wild.intercept, *wild.coef) == pytest.approx((mild.intercept, *mild.coef))
+
+
+def test_labels_in_arrays():
+    x, y = [1, 2, 3, 4, 5], [2, 10, 2, 10, 10]
+    fit = downslope.fit(x, y, loss="logistic")
+    assert downslope.fit(x, np.array(y, object), loss="logistic").coef == fit.coef
+    assert downslope.fit([*x, 0], [*y, 7], weights=[1] * 5 + [0], loss="logistic").coef == pytest.approx(fit.coef)
+    assert downslope.fit(x, np.where(np.array(y) == 2, "None", "Severe"), loss="logistic").coef == fit.coef
+    for missing in ([0, 1, np.nan, 1, 0], np.array(["a", "b", None, "b", "a"])):
+        with pytest.raises(downslope.InputError, match="nan at row 2"):
+            downslope.fit(x, missing, loss="logistic")
+    with pytest.raises(downslope.InputError, match="same label"):
+        downslope.fit(x, y, weights=[1e-30, 1, 1e-30, 1, 1], loss="logistic", l2=1)
+
+
+def test_a_sparse_lasso_with_few_rows():
+    random = np.random.default_rng(15)
+    X, y = scipy.sparse.random_array((50, 3000), density=0.01, format="csr", rng=random), random.normal(size=50)
+    fit, peer = downslope.fit(X, y, l1=1e-3, raw_penalty=True), LassoLars(1e-3, max_iter=5000).fit(X.toarray(), y)
+    assert fit.predict(X) == pytest.approx(peer.predict(X), abs=1e-8)
+
+
+def test_a_flat_lasso_minimum_is_judged_by_its_conditions():
+    fit = downslope.fit(PENGUINS, target="body_mass_g", degree=2, l1=1e-4)
+    assert (fit.converged, fit.error_bound) == (True, None)
+    assert fit.optimality < 1e-12
+
+
+def test_the_stable_rate_of_a_logistic_fit_is_that_at_its_minimum():
+    random = np.random.default_rng(16)
+    x = random.normal(size=200)
+    y = 3 * x + random.logistic(size=200) > 0
+    design, chance = np.column_stack([np.ones(200), x]), downslope.fit(x, y, loss="logistic").predict(x)
+    limit = 2 / np.linalg.eigvalsh(design.T * chance * (1 - chance) @ design / 200)[-1]
+    assert downslope.fit(x, y, loss="logistic", rate=0.9 * limit).converged
+    with pytest.warns(downslope.ConvergenceWarning):
+        fit = downslope.fit(x, y, loss="logistic", rate=2 * limit)
+    assert (fit.status, fit.max_stable_rate) == ("diverged", pytest.approx(limit))
+
+
+def test_a_holdout_never_hides_a_level_from_the_fit():
+    y = np.random.default_rng(17).normal(size=40)
+    for row in range(5):
+        frame = pd.DataFrame({"group": np.where(np.arange(40) == row, "rare", "common"), "y": y})
+        fit = downslope.fit(frame, categorical="group", holdout=0.2)
+        assert fit.predict(frame)[row] == pytest.approx(y[row])

@@ -1,11 +1,12 @@
 """Arrays as a block of rows, checked and never copied."""
 
+import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from downslope.messages import InputError, first_few
+from downslope.messages import InputError, Message, first_few
 from downslope.rows.sparse import is_sparse
 from downslope.tables.schema import Block, Column, Schema
 
@@ -75,10 +76,25 @@ def _spelled(label: Any) -> str:
     return str(int(label)) if isinstance(label, float) and label.is_integer() else str(label)
 
 
+def _is_missing(cell: Any) -> bool:
+    return cell is None or type(cell).__name__ == "NAType"
+
+
+def _refuse_missing(missing: NDArray[np.bool_]) -> None:
+    if missing.any():
+        raise InputError("fit.not_finite", value=math.nan, row=int(missing.argmax()), place=Message("fit.in_y"))
+
+
 def _distinct_labels(y: Any) -> tuple[list[str], NDArray[Any]]:
     """The labels in sorted order, and the place of each row's among them."""
     values = np.asarray(y)
-    values = values.astype(str) if values.dtype.kind == "O" else values
+    if values.dtype.kind == "O":  # as the same labels would be in a list: numbers sort by value
+        cells = [math.nan if _is_missing(cell) else cell for cell in values.ravel()]
+        words = any(isinstance(cell, str) for cell in cells)
+        _refuse_missing(np.array([cell != cell for cell in cells], dtype=bool))
+        values = np.array(cells, dtype=str if words else None).reshape(values.shape)
+    elif values.dtype.kind == "f":
+        _refuse_missing(np.isnan(values))
     if values.dtype.kind in "biuf" and values.size:
         ends = np.array([values.min(), values.max()])
         is_last = values == ends[1]
@@ -88,9 +104,18 @@ def _distinct_labels(y: Any) -> tuple[list[str], NDArray[Any]]:
     return list(map(_spelled, labels.tolist())), places.reshape(values.shape)
 
 
+def without_absent_labels(y: Any, weights: Any) -> Any:
+    """A row of weight 0 is absent, whatever its label: give it that of a row that counts."""
+    if weights is None or np.ndim(y) == 0:
+        return y
+    labels, present = np.array(y), _checked_weights(weights, len(y)) > 0
+    labels[~present] = labels[present.argmax()]
+    return labels
+
+
 def label_column(y: Any) -> Column:
     labels = _distinct_labels(y)[0]
-    if len(labels) != 2 or {"nan", "None", "<NA>"} & set(labels):
+    if len(labels) != 2:
         raise InputError("tables.not_two_labels", name="y", count=len(labels), labels=first_few(labels))
     return Column("y", "category", tuple(labels))
 

@@ -83,6 +83,7 @@ def _array(data: Data) -> Opened:
         raise InputError("fit.no_y")
     schema = arrays.schema_of(numbers.shape[1])
     if data.has_labels and numbers.shape[0]:
+        y = arrays.without_absent_labels(y, data.weights)
         schema = replace(schema, target=arrays.label_column(y))
         y = arrays.label_codes(y, schema.target)
     block = arrays.block_of(numbers, y, data.weights)

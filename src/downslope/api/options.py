@@ -134,5 +134,5 @@ def objective(loss: str, l1: float, l2: float, raw_penalty: bool, threshold: flo
         if loss != "huber":
             raise InputError("fit.threshold_needs_huber")
     if l1 and method in ("momentum", "adam"):
-        raise InputError("fit.needs_method", option="l1", method=method, wanted="auto")
-    return Objective(loss, float(l1), float(l2), bool(raw_penalty), threshold)
+        raise InputError("fit.needs_method", option="l1", method=method, wanted="auto, batch, sgd")
+    return Objective(loss, float(l1), float(l2), bool(raw_penalty), threshold and float(threshold))

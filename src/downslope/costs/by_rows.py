@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from downslope.costs.curvature import WholeCurvature
-from downslope.costs.factor import Factor, factor_of, resolution
+from downslope.costs.factor import Factor, factor_of, resolution, without_dropped_powers
 from downslope.costs.losses import Derivatives, Loss, logistic
 from downslope.costs.penalty import Standardised
 from downslope.costs.quadratic import Quadratic, Slope
 from downslope.costs.smooth import Smooth, whole_curvature
+from downslope.costs.squared import SquaredCost
 from downslope.rows.basis import Indices
 from downslope.rows.doubled import ROUNDING, Doubled, Floats
 from downslope.rows.median import Histogram, Window
@@ -184,7 +185,12 @@ class RowLoss(Smooth):
             if not self._factor:
                 self.sharpen()
                 self.at(self.theta)
-        return self._factor, self._share
+        if not (isinstance(self.first, SquaredCost) and self.first.factor.redundant):
+            return self._factor, self._share
+        first = self.first
+        return without_dropped_powers(
+            self._factor, first.factor.redundant, first.basis, first.resolution()[:-1]
+        ), self._share
 
     def curvature(self, frame: Standardised) -> WholeCurvature:
         return whole_curvature(frame, self.local.means[: self.size, : self.size] * self._share, self.local.noise)

@@ -1,12 +1,13 @@
 """The user's view of a point in the basis: raw or standardised coefficients, and the size of an error in them."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from downslope.costs.factor import largest_gain
 from downslope.rows.basis import Basis
-from downslope.rows.doubled import Doubled, Floats
+from downslope.rows.doubled import ROUNDING, Doubled, Floats
 from downslope.rows.passes import Marginals, Moments
 
 
@@ -39,6 +40,10 @@ class Coordinates:
             assert isinstance(moments, Moments)
             products = moments.means[:size, :size] - terms.intercept * np.outer(self.means, self.means)
             self.spreads = np.sqrt(np.abs(np.diag(basis.uncentred_products(basis.uncentred_products(products).T))))
+            # A raw power may be constant, as the square of ±1 is, though the centred powers that make it are not.
+            outwards = replace(basis, shift=np.abs(basis.shift))
+            parts = outwards.uncentred_products(np.append(1 - terms.intercept, moments.norms[1:size]))
+            self.spreads[self.spreads < np.sqrt(16 * max(moments.rounding, ROUNDING)) * parts * terms.intercept] = 0
         self.spreads[0] = 0
         self._standard_units = np.where(self.spreads > 0, self.spreads, 1) / self.target_scale
         self.units = self._standard_units if standardize else basis.units

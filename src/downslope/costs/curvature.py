@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from downslope.costs.factor import float_factor
+from downslope.costs.factor import Factor, float_factor
 from downslope.rows.basis import Indices
 from downslope.rows.doubled import Floats
 
@@ -26,40 +26,58 @@ class Curvature(Protocol):
     def flatness(self, free: Indices, extra: Floats) -> float | None:
         """An upper estimate of the norm of that matrix's inverse, if one can be had cheaply."""
 
-
-@dataclass(frozen=True)
-class WholeCurvature:
-    matrix: Floats
-    noise: float
-
     @property
-    def diagonal(self) -> Floats:
-        return np.diag(self.matrix)
+    def restricted(self) -> "Callable[[Indices], Curvature | None]":
+        """Gives the curvature among some entries alone, the constant first, if working with that saves time."""
+
+
+class WholeCurvature:
+    """`extra` is the same in every call, so the last factor serves for as long as the same entries are free."""
+
+    def __init__(self, matrix: Floats, noise: float, product: Callable[[Floats], Floats] | None = None) -> None:
+        """`product` may be a faster way to multiply by `matrix`."""
+        self._product = product or matrix.dot
+        self._matrix, self._noise, self.diagonal = matrix, noise, np.diag(matrix)
+        self._last: tuple[Indices, Factor | None] | None = None
 
     def times(self, vector: Floats) -> Floats:
-        return self.matrix @ vector
+        return self._product(vector)
+
+    def restricted(self, places: Indices) -> "WholeCurvature | None":
+        worthwhile = len(self.diagonal) > 300 and 2 * len(places) < len(self.diagonal)
+        return WholeCurvature(self._matrix[np.ix_(places, places)], self._noise) if worthwhile else None
 
     def _block(self, free: Indices, extra: Floats, damping: float) -> Floats:
-        block = self.matrix[np.ix_(free, free)]
+        block = self._matrix[np.ix_(free, free)]
         block[np.diag_indices(len(free))] = (self.diagonal + extra)[free] * (1 + damping)
         return block
 
+    def _factor(self, free: Indices, extra: Floats) -> Factor | None:
+        if not (self._last and np.array_equal(self._last[0], free)):
+            places = np.arange(len(free))
+            self._last = free, float_factor(self._block(free, extra, 0), places, self._noise, np.zeros(len(free)))
+        return self._last[1]
+
     def solve(self, free: Indices, extra: Floats, right: Floats, floor: float) -> Floats:
-        solution, scale = np.zeros(len(right)), 1 / np.sqrt((self.diagonal + extra)[free])
-        scaled = self._block(free, extra, _DAMPING) * np.outer(scale, scale)
-        solution[free] = np.linalg.solve(scaled, right[free] * scale) * scale
+        solution = np.zeros(len(right))
+        if factor := self._factor(free, extra):
+            solution[free] = factor.whitener @ (right[free] @ factor.whitener)
+        else:
+            scale = 1 / np.sqrt((self.diagonal + extra)[free])
+            scaled = self._block(free, extra, _DAMPING) * np.outer(scale, scale)
+            solution[free] = np.linalg.solve(scaled, right[free] * scale) * scale
         return solution
 
     def flatness(self, free: Indices, extra: Floats) -> float | None:
-        block = self._block(free, extra, 0)
-        factor = float_factor(block, np.arange(len(free)), self.noise, np.zeros(len(free)))
-        least = float(np.diag(block).min(initial=np.inf))
-        return factor.reach**2 / (1 - factor.distortion) / least if factor else None
+        if factor := self._factor(free, extra):
+            return factor.reach**2 / (1 - factor.distortion) / float((self.diagonal + extra)[free].min(initial=np.inf))
+        return None
 
 
 @dataclass(frozen=True)
 class ImplicitCurvature:
     product: Callable[[Floats], Floats]
+    restricted: Callable[[Indices], Curvature | None]
     diagonal: Floats
     accuracy: float
     """The share of the right side that a solution may leave. Less than that is wasted if the curvature will change."""
@@ -74,7 +92,7 @@ class ImplicitCurvature:
         solution, residual = np.zeros(len(right)), np.where(inverse > 0, right, 0)
         heading = inverse * residual
         size, enough = residual @ heading, max(self.accuracy * float(np.linalg.norm(residual)), floor)
-        for _ in range(_MOST_PRODUCTS):
+        for _ in range(min(_MOST_PRODUCTS, 3 * len(free) + 10)):
             if np.linalg.norm(residual) <= enough:
                 break
             image = np.where(inverse > 0, self.product(heading) + extra * heading, 0)

@@ -1,6 +1,6 @@
 """The triangular factor R of the curvature, RᵀR = G, and its inverse, which turns the valley into a round bowl."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -119,17 +119,19 @@ def exact_factor(sums: Doubled, weight: float, terms: Indices, resolution: Float
     whitener = whitener[:, : len(kept)]
     reach = largest_gain(whitener, norms)
     distortion = len(kept) * reach * (4 * ROUNDING + DOUBLED_ROUNDING * reach)
-    whitener = _without_dropped_powers(whitener, redundant, basis) * root_weight
     rows = root.high[: len(kept)] / root_weight
-    return Factor(np.array(kept, dtype=np.intp), rows, whitener, reach, distortion, redundant, exact=True)
+    factor = Factor(np.array(kept, dtype=np.intp), rows, whitener * root_weight, reach, distortion, redundant, True)
+    return without_dropped_powers(factor, redundant, basis, resolution)
 
 
-def _without_dropped_powers(whitener: Floats, redundant: dict[int, Floats], basis: Basis) -> Floats:
+def without_dropped_powers(factor: Factor, redundant: dict[int, Floats], basis: Basis, resolution: Floats) -> Factor:
     """A kept (x − shift)² would bring a dropped x back. Add the zero combination that takes it out again."""
-    if basis.terms.degree > 1:
-        for term, combination in reversed(redundant.items()):
-            whitener = whitener - np.outer(combination, basis.uncentred(whitener)[term])
-    return whitener
+    whitener, distortion = factor.whitener, factor.distortion
+    for term, combination in reversed(redundant.items()) if basis.terms.degree > 1 else ():
+        amounts = basis.uncentred(whitener)[term]
+        whitener = whitener - np.outer(combination, amounts)
+        distortion += 3 * float(np.linalg.norm(amounts) * (resolution @ np.abs(combination)))  # it is only nearly zero
+    return replace(factor, whitener=whitener, distortion=distortion)
 
 
 def resolution(moments: Moments, basis: Basis) -> Floats:

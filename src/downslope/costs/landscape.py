@@ -21,6 +21,8 @@ class Landscape(ABC):
 
     root: Floats
     """M, such that MᵀM is the curvature, or the most that the curvature can be."""
+    steepest_at_minimum: float | None = None
+    """For a loss whose curvature varies, the largest at the minimum: it decides which rates can settle there."""
     reach: float
     """The size of the predictions at the minimum."""
     work: float
@@ -92,6 +94,14 @@ class General(Landscape):
         self.root = np.linalg.qr(np.vstack([columns.T, np.diag(np.sqrt(self.penalty.l2))]) * self.is_kept).R
         self.reach = float(np.hypot(coordinates.target_spread, coordinates.target_offset)) / scale
         self.work = 100_000 + size * (first.moments.rows if rows else size)
+
+    def measure_minimum(self, point: Floats) -> None:
+        if (rows := self._rows) and self.penalty:
+            rows.at(point, afresh=True)
+            coordinates, size = self.coordinates, rows.size
+            gram = rows.local.means[:size, :size] * rows.local.weight / self.first.moments.weight
+            curvature = coordinates.cost(coordinates.products(coordinates.products(gram).T)) + np.diag(self.penalty.l2)
+            self.steepest_at_minimum = float(np.linalg.eigvalsh(curvature[self.is_kept][:, self.is_kept])[-1])
 
     def __call__(self, theta: Floats) -> tuple[float, Floats]:
         assert self.penalty

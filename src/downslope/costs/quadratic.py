@@ -80,7 +80,7 @@ class Quadratic:
         gradient_noise = anchor.rounding * np.sqrt(size * anchor.mean_square) + self.moments.noise * distance
         residual_noise = self.residual_noise(anchor.theta)
         cost_noise = anchor.rounding * anchor.mean_square + 2 * distance * gradient_noise
-        sharp = cost_noise <= _COST_TOLERANCE * mean_square + residual_noise**2
+        sharp = cost_noise <= _COST_TOLERANCE * mean_square + residual_noise * residual_noise
         return Slope(mean_square / 2, gradient, gradient_noise, residual_noise, sharp)
 
     def _from_exact(self, theta: Floats, sums: Doubled) -> Slope:

@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 
 from downslope.costs.by_rows import Totals, totals_of
-from downslope.costs.curvature import ImplicitCurvature
+from downslope.costs.curvature import ImplicitCurvature, WholeCurvature
 from downslope.costs.losses import Loss, squared
 from downslope.costs.penalty import Standardised
 from downslope.costs.quadratic import Slope
 from downslope.costs.smooth import Smooth
+from downslope.rows.basis import Indices
 from downslope.rows.doubled import Floats
 from downslope.rows.median import Histogram, Window
 from downslope.rows.sparse import WideSparseRows
+
+_MOST_RESTRICTED = 4000
 
 
 class SparseLoss(Smooth):
@@ -54,10 +57,29 @@ class SparseLoss(Smooth):
         def product(vector: Floats) -> Floats:
             return frame.products(rows.gram_times(weights, frame.to_basis(vector)))
 
+        def restricted(places: Indices) -> WholeCurvature | None:
+            # With few rows, the columns that a lasso tries are often dependent, which conjugate gradients cannot bear.
+            if len(places) > _MOST_RESTRICTED or marginals.rows > 4 * len(sums):
+                return None
+            gram, gram_times = rows.gram(weights, places)
+            means, per_unit = frame.means[places], frame.per_unit[places]
+            gram -= np.outer(means, gram[0])
+            gram -= np.outer(gram[:, 0], means)
+
+            def part_product(vector: Floats) -> Floats:
+                point = vector * per_unit
+                point[0] -= means @ point
+                products = gram_times(point)
+                return (products - means * products[0]) * per_unit  # type: ignore[no-any-return]
+
+            return WholeCurvature(
+                gram * np.outer(per_unit, per_unit), 1e-13, part_product if len(places) > 300 else None
+            )
+
         # A quadratic is worth solving outright, once. Later solves only measure what is left.
         self._solves += 1
         accuracy = 1e-11 if self.loss is squared and self._solves == 1 else 1e-2
-        return ImplicitCurvature(product, centred * frame.per_unit**2, accuracy)
+        return ImplicitCurvature(product, restricted, centred * frame.per_unit**2, accuracy)
 
     def separates(self, theta: Floats, heading: Floats) -> bool:
         if self.totals.least_margin > 0 or not heading.any():

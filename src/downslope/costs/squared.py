@@ -57,8 +57,8 @@ class SquaredCost(Quadratic):
 
     def least_cost(self, theta: Floats, reading: Reading) -> float:
         """The cost at θ − way_down. What is smaller than the arithmetic can show is 0."""
-        mean_square = 2 * reading.slope.cost - reading.length**2
-        return mean_square / 2 if mean_square > DOUBLED_ROUNDING * self.bulk(theta) ** 2 else 0.0
+        mean_square = 2 * reading.slope.cost - reading.length * reading.length
+        return mean_square / 2 if mean_square > DOUBLED_ROUNDING * np.square(self.bulk(theta)) else 0.0
 
     def noise_after_a_pass(self, theta: Floats, slope: Slope) -> float:
         """What `Reading.noise` would be if the gradient were measured at θ itself."""

@@ -30,6 +30,8 @@ class Valley:
     flattest: float
     mean_curvature: float
     least_own_curvature: float
+    steepest_at_minimum: float | None = None
+    """Set for a cost that is not quadratic. The other figures are then the most that its curvature can be."""
 
     @classmethod
     def of(cls, root: Floats) -> Self:
@@ -43,7 +45,9 @@ class Valley:
 
     def stable_rate(self, method: str) -> float:
         """A step multiplies the error along the steepest direction by 1 − α·λmax, which must stay above −1."""
-        return {"momentum": 2 * (1 + MOMENTUM), "adam": math.inf}.get(method, 2) / self.steepest
+        return {"momentum": 2 * (1 + MOMENTUM), "adam": math.inf}.get(method, 2) / (
+            self.steepest_at_minimum or self.steepest
+        )
 
     def advice(self, settings: Settings, history: History, status: Status, error: float) -> tuple[Message, ...]:
         found = [self._on_rate(settings, history, status, error)]
@@ -57,7 +61,9 @@ class Valley:
         if method == "adam":
             return Message("verdict.adam_jitters")
         good = _rounded_down((0.3 if method == "sgd" else 1) / self.steepest, 1)
-        if rate > limit and (settings.rate is not None or history.step[-1] > 0):
+        if settings.rate is None and history.step[-1] == 0:
+            return None
+        if rate > limit:
             return Message("verdict.rate_too_large", rate=rate, limit=_rounded_down(limit, 3), good=good)
         if method == "sgd" and status is Status.DIVERGED:
             return Message("verdict.sgd_unstable", rate=rate, good=_rounded_down(rate / 10, 1))
@@ -65,6 +71,8 @@ class Valley:
             return Message("verdict.rate_too_small", rate=rate, good=good, limit=_rounded_down(limit, 3))
         if method == "sgd":
             return Message("verdict.sgd_jitters")
+        if self.steepest_at_minimum:
+            return None
         if method == "batch" and rate * (self.steepest + self.flattest) > 2 and rate > 0.9 * limit:
             return Message("verdict.oscillates", rate=rate, limit=_rounded_down(limit, 3), good=good)
         if method == "batch" and self.steepest <= _NARROW * self.flattest and settings.tol < error < math.inf:

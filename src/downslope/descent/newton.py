@@ -197,13 +197,13 @@ class _Newton:
         )
         if self.bound <= self.tol and optimal and (plan.doubt is not None or self.may_go_unbounded):
             return None if smooth.is_cheap and gaining and plan.distance > _POLISHED else Status.CONVERGED
-        if self._waited < _PATIENCE or self._before - self.value > 10 * self._slack:
+        # Where the minimum is too flat for its distance to be measured, the optimality conditions alone can speak.
+        settled = self.may_go_unbounded and plan.optimality is not None and plan.optimality <= self.tol / 1000
+        if self._waited < (50 if self.threshold else _PATIENCE):
             return None
-        if self.threshold and self._waited < 50:
-            return None
-        # Duplicated columns leave an L1 minimum flat along their difference: then only the conditions can speak.
-        flat = plan.doubt is None and self.may_go_unbounded and (plan.optimality or 0) <= self.tol / 1000
-        return Status.CONVERGED if flat else Status.STALLED
+        if settled:
+            return Status.CONVERGED
+        return None if self._before - self.value > 10 * self._slack else Status.STALLED
 
     @property
     def may_go_unbounded(self) -> bool:

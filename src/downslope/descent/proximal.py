@@ -7,7 +7,7 @@ from downslope.costs.penalty import Penalty
 from downslope.rows.basis import Indices
 from downslope.rows.doubled import Floats
 
-_ROUNDS, _EXCHANGES = 9, 12
+_WORKING_SETS, _ROUNDS, _EXCHANGES = 40, 11, 6
 
 
 class _Model:
@@ -65,6 +65,18 @@ class _Model:
         wants_to_move = (new == 0) & (np.abs(self.penalty.violation(new, new_gradient)) > floor)
         return new, new_gradient, not (crosses.any() or wants_to_move.any())
 
+    def minimum(self, floor: float, point: Floats, gradient: Floats) -> Floats:
+        """Exchanges cost a factorisation each, so they wait until the signs have nearly settled."""
+        for round_number in range(_ROUNDS):
+            signs = np.sign(point)
+            point, gradient = self.find_the_zeros(point, gradient, 10 * 2**round_number)
+            unsettled = np.count_nonzero(np.sign(point) != signs) > _EXCHANGES and round_number < _ROUNDS - 1
+            for _ in range(0 if unsettled else _EXCHANGES):
+                point, gradient, done = self.exchange(point, gradient, floor)
+                if done:
+                    return point
+        return point
+
 
 def proximal_step(
     curvature: Curvature, penalty: Penalty, point: Floats, gradient: Floats, free: Indices, floor: float
@@ -76,11 +88,20 @@ def proximal_step(
     if not penalty.l1.any():
         return curvature.solve(free, penalty.l2, gradient, floor)
     model = _Model(curvature, penalty, point, gradient, free)
-    for round_number in range(_ROUNDS):
-        if round_number or not point[1:].any():
-            point, gradient = model.find_the_zeros(point, gradient, 25 * 2**round_number)
-        for _ in range(_EXCHANGES if round_number else 3):
-            point, gradient, done = model.exchange(point, gradient, floor)
-            if done:
-                return model.start - point
-    return model.start - point
+    # Most coefficients stay at 0. So solve for those that are not, and the keenest of the rest, until none is keen.
+    for _ in range(_WORKING_SETS):
+        keenness = np.abs(penalty.violation(point, gradient)) * np.sqrt(model.rates)
+        keenness[point != 0] = keenness[0] = np.inf
+        count = min(3 * np.count_nonzero(point) // 2 + 50, np.count_nonzero(keenness))
+        places = np.sort(np.argsort(-keenness)[:count])
+        part = curvature.restricted(places)
+        if part is None:
+            break
+        strengths, moving = Penalty(penalty.l1[places], penalty.l2[places]), np.flatnonzero(model.is_free[places])
+        point = point.copy()
+        inner = _Model(part, strengths, point[places], gradient[places], moving)
+        point[places] = inner.minimum(floor, inner.start, inner.first_gradient * inner.is_free)
+        gradient = model.gradient(point)
+        if np.abs(np.delete(penalty.violation(point, gradient), places)).max(initial=0) <= floor:
+            return model.start - point
+    return model.start - model.minimum(floor, point, gradient)

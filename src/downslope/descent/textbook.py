@@ -51,7 +51,9 @@ class _Judge:
         return step.rate > self.stable_rate and self.rises > 0
 
     def __call__(self, step: Step) -> Status | None:
-        self.rises, self.previous = self.rises + 1 if step.cost > self.previous else 0, step.cost
+        # A loss with a bounded slope cannot run away. Too large a rate makes it rise and fall by turns, for ever.
+        remembered = self.rises if self.cost.steepest_at_minimum and step.rate > self.stable_rate else 0
+        self.rises, self.previous = self.rises + 1 if step.cost > self.previous else remembered, step.cost
         if step.number == 0:
             if not math.isfinite(step.cost):
                 raise InputError("fit.out_of_range")
@@ -85,7 +87,7 @@ def _direction(settings: Settings, cost: Landscape) -> Direction:
 def descend_on(
     cost: Landscape, minimum: Outcome, coordinates: Coordinates, settings: Settings, start: Floats
 ) -> Outcome:
-    valley = Valley.of(cost.root)
+    valley = replace(Valley.of(cost.root), steepest_at_minimum=cost.steepest_at_minimum)
     stable_rate = valley.stable_rate(settings.method)
     judge, recorder = _Judge(cost, coordinates, minimum, settings.tol, stable_rate), Recorder(settings.watch)
     # With no limit from the user, stop after a few seconds' work.

@@ -18,7 +18,7 @@ class InputError(ValueError):
         super().__init__(str(self.message))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(type(self), self.message.key, **self.message.values), ()
+        return partial(type(self), self.message.key, **self.message.values), (), {"args": self.args}
 
 
 class ConvergenceWarning(UserWarning):

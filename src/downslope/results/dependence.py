@@ -11,7 +11,8 @@ _NOTABLE_INFLATION = 10  # times the standard error of an unrelated column: a va
 
 
 def _significant(shares: Floats, least: float) -> Floats:
-    return np.where(shares > max(1e-8 * shares.max(), min(least, shares.max() / 2)), 1.0, 0.0)
+    largest = float(shares.max())
+    return np.where(shares > max(1e-8 * largest, min(least, largest / 2)), 1.0, 0.0)
 
 
 def _in_raw_terms(squared: SquaredCost, combination: Floats, rounding: float) -> Floats:

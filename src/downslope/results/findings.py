@@ -77,6 +77,7 @@ def of_any_objective(solution: Solution, objective: Objective, std_errors: str |
         r_squared = 1 + mean_loss / (share * math.log(share) + (1 - share) * math.log1p(-share))
     else:
         r_squared = 1 - squared_cost / (null_cost(marginals, terms) or math.nan)
+    follows = objective.threshold is None
     if isinstance(loss, Huber):
         objective = replace(objective, threshold=min(loss.threshold, 1e100) / coordinates.target_scale)
 
@@ -87,7 +88,13 @@ def of_any_objective(solution: Solution, objective: Objective, std_errors: str |
         remarks.append(dependence.near_dependence(smooth.first))
         if wanted and marginals.rows > len(smooth.kept):
             remarks.append(too_wide := _too_wide(terms.size))
-            inference = None if too_wide else infer_for_loss(smooth, smooth.first, wanted, coordinates.target_spread)
+            # Huber's classical formula takes every row's clipped residual to be alike, which weights deny.
+            kind = (
+                "robust" if isinstance(loss, Huber) and smooth.passes.rows.preview(32).weights is not None else wanted
+            )
+            spread = coordinates.target_spread if follows else 0
+            inference = None if too_wide else infer_for_loss(smooth, smooth.first, kind, spread)
+            remarks.append(None if inference or too_wide else Message("remarks.threshold_too_small"))
             remarks.append(Message("remarks.mostly_exact") if inference and inference.exact_fit else None)
     else:
         reason = Message("remarks.constant" if terms.intercept else "remarks.all_zero")

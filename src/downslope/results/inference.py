@@ -130,8 +130,11 @@ def infer(squared: SquaredCost, outcome: Outcome, kind: str, exact_fit: bool) ->
     )
 
 
-def infer_for_loss(rows: RowLoss, squared: SquaredCost, kind: str, target_spread: float) -> Inference:
-    """For Huber or logistic loss, at the point where `rows` stands. Tests use the normal distribution."""
+def infer_for_loss(rows: RowLoss, squared: SquaredCost, kind: str, target_spread: float) -> Inference | None:
+    """For Huber or logistic loss, at the point where `rows` stands. Tests use the normal distribution.
+
+    None if Huber's threshold is so small that the rows within it are just those that the fit passes through.
+    """
     moments, loss, passes = squared.moments, rows.loss, rows.passes
     count, residual_df = len(rows.kept), moments.rows - len(rows.kept)
     if isinstance(loss, Huber):
@@ -141,6 +144,8 @@ def infer_for_loss(rows: RowLoss, squared: SquaredCost, kind: str, target_spread
     if isinstance(loss, Huber):
         # Huber's own estimate (H1): `inside` is the share of rows within the threshold, where the loss is curved.
         inside = rows.local.weight / moments.weight
+        if inside < 0.45 and inside * moments.rows < 5 * count:
+            return None
         correction = 1 + count / moments.rows * (1 - inside) / inside
         variance = (correction / inside) ** 2 * slope_squared / residual_df
         factor, root = squared.factor, squared.factor.whitener * math.sqrt(variance)

@@ -1,11 +1,14 @@
 """Which rows are held out. It depends only on a row's position and the seed, so a stream needs no memory of it."""
 
 from dataclasses import dataclass
+from functools import partial
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from downslope.tables.schema import Block
+from downslope.rows.sources import Rows
+from downslope.tables.schema import Block, Schema
 
 
 @dataclass(frozen=True)
@@ -14,6 +17,17 @@ class Holdout:
 
     fraction: float
     seed: int
+    rare_levels: tuple[NDArray[np.intp], ...] = ()
+    """For each category, levels whose rows are never held out, because the fit would otherwise not see them."""
+
+    @classmethod
+    def of(cls, rows: Rows, schema: Schema, fraction: float, seed: int) -> Self:
+        """With categories, this takes a pass."""
+        split, sizes = cls(fraction, seed), [len(column.levels) for column in schema.features if column.levels]
+        counts = rows.keeping(split.seen).total(partial(_level_counts, sizes)) if sizes else None
+        if counts is None:
+            return split
+        return cls(fraction, seed, tuple(np.flatnonzero(part == 0) for part in np.split(counts, np.cumsum(sizes)[:-1])))
 
     def held(self, block: Block) -> NDArray[np.bool_]:
         positions = np.asarray(block.positions, dtype=np.int64)
@@ -28,10 +42,18 @@ class Holdout:
             np.int64
         )
         held: NDArray[np.bool_] = (positions == chosen) == (self.fraction <= 0.5)
+        for codes, levels in zip(block.codes.T, self.rare_levels, strict=False):
+            held &= ~np.isin(codes, levels)
         return held
 
     def seen(self, block: Block) -> NDArray[np.bool_]:
         return ~self.held(block)
+
+
+def _level_counts(sizes: list[int], block: Block) -> NDArray[np.intp]:
+    return np.concatenate(
+        [np.bincount(codes, minlength=size) for codes, size in zip(block.codes.T, sizes, strict=True)]
+    )
 
 
 def _scrambled(values: NDArray[np.uint64]) -> NDArray[np.uint64]:

@@ -6,6 +6,7 @@ when the rows have no weights. `sums.py` does the same in NumPy, and is the orac
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numba
@@ -38,8 +39,15 @@ CHAIN = BLOCK + GROUP // BLOCK + 1
 
 def kernel(*freedoms: str) -> Callable[[Any], Any]:
     """Blanket `fastmath` would assume that NaN never occurs, so each loop is given only the freedoms that it needs."""
-    flags = {"contract", *freedoms}
-    return lambda function: numba.njit(function, nogil=True, cache=True, fastmath=flags, error_model="numpy")
+    compiled = partial(numba.njit, nogil=True, fastmath={"contract", *freedoms}, error_model="numpy")
+
+    def define(function: Any) -> Any:
+        try:
+            return compiled(function, cache=True)
+        except RuntimeError:  # neither the installation nor the user's cache folder can be written
+            return compiled(function)
+
+    return define
 
 
 @kernel()

@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from downslope.messages import InputError
-from downslope.rows.basis import Basis, Terms
+from downslope.rows.basis import Basis, Indices, Terms
 from downslope.rows.doubled import Floats
 from downslope.rows.passes import Marginals
 from downslope.rows.sources import COMPILE_FROM_VALUES, Presence, Rows, RowsInMemory, check_finite
@@ -85,6 +85,8 @@ class WideSparseRows:
         self.compiled = self.X.nnz >= COMPILE_FROM_VALUES
         self.threads, count = threads, _PARTS if self.compiled else 1
         self.parts = list(pairwise(len(block) * part // count for part in range(count + 1)))
+        if block.weights is not None and not block.weights.any():
+            raise InputError("fit.no_rows")
         self.weights = np.ones(len(block)) if block.weights is None else block.weights / block.weights.max()
         present = self.weights > 0
         target = np.where(present, block.target, 0).astype(np.float64)
@@ -155,6 +157,20 @@ class WideSparseRows:
         from downslope.rows import sparse_kernels
 
         return sparse_kernels.times(*self._arrays(), start, stop, theta[1:] * self._scale) + theta[0]  # type: ignore[no-any-return]
+
+    def gram(self, weights: Floats, places: Indices) -> tuple[Floats, Callable[[Floats], Floats]]:
+        """Zᵀ·diag(weights)·Z among a few terms, of which the first is the constant; and a sparse product with it."""
+        columns, scale = self.X[:, places[1:] - 1].astype(np.float64), np.append(1, self._scale[places[1:] - 1])
+        gram = np.empty((len(places), len(places)))
+        gram[1:, 1:] = (columns.T @ columns.multiply(weights[:, None])).toarray()
+        gram[0] = gram[:, 0] = np.append(weights.sum(), weights @ columns)
+        transposed = columns.T.tocsr()
+
+        def product(vector: Floats) -> Floats:
+            pull = weights * (columns @ (vector[1:] * scale[1:]) + vector[0])
+            return np.append(pull.sum(), transposed @ pull * scale[1:])
+
+        return gram * np.outer(scale, scale), product
 
     def absolute_times(self, theta: Floats) -> Floats:
         """|Z|·|θ|."""

@@ -39,7 +39,7 @@ def fit_document(record: Record) -> dict[str, Any]:
     if inference:
         p_values, reach = inference.p_values(theta), inference.multiplier(0.95) * inference.errors
         intervals = [
-            None if math.isnan(low) else [strict(low), strict(high)]
+            None if math.isnan(low) or inference.exact_fit else [strict(low), strict(high)]
             for low, high in zip(theta - reach, theta + reach, strict=True)
         ]
         document |= {

@@ -1,0 +1,59 @@
+"""The manual's examples run, print what it says they print, and its links lead somewhere."""
+
+import doctest
+import re
+import shlex
+import shutil
+
+import pytest
+from conftest import ROOT
+
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+
+
+def text_of(page):
+    return page.read_text(encoding="utf-8")
+
+
+def examples():
+    """Each command of a `console` block with the lines shown under it, and each command in a table's last column."""
+    for page in PAGES:
+        for block in re.findall(r"```console\n(.*?)```", text_of(page), re.DOTALL):
+            for example in re.split(r"^\$ ", block, flags=re.MULTILINE)[1:]:
+                command, *shown = example.splitlines()
+                yield pytest.param(command, shown, id=f"{page.name}: {command}")
+        for command in re.findall(r"\| `(downslope [^`]*)` \|$", text_of(page), re.MULTILINE):
+            yield pytest.param(command, [], id=f"{page.name}: {command}")
+
+
+@pytest.fixture(scope="module")
+def workplace(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("manual")
+    shutil.copytree(ROOT / "examples", folder / "examples")
+    return folder
+
+
+@pytest.mark.parametrize(("command", "shown"), list(examples()))
+def test_command(command, shown, run, workplace, monkeypatch):
+    monkeypatch.chdir(workplace)
+    if "model.json" in command and "--save" not in command:
+        run("fit", "examples/penguins.csv", "--target", "body_mass_g", "--save", "model.json")
+    result = run(*shlex.split(command)[1:])
+    printed = " ".join((result.stdout + result.stderr).split())
+    assert result.exit_code != 2, printed
+    assert [line for line in shown if line != "…" and " ".join(line.split()) not in printed] == []
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if "```pycon" in text_of(page)], ids=lambda page: page.name)
+def test_python(page, workplace, monkeypatch):
+    monkeypatch.chdir(workplace)
+    source = "\n".join(re.findall(r"```pycon\n(.*?)```", text_of(page), re.DOTALL))
+    example = doctest.DocTestParser().get_doctest(source, {}, page.name, str(page), 0)
+    assert doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE).run(example).failed == 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", text_of(page), flags=re.DOTALL)
+    targets = re.findall(r"\]\((?!http|#)([^)#]+)", prose)
+    assert [target for target in targets if not (page.parent / target).exists()] == []

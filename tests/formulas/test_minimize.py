@@ -145,7 +145,7 @@ def test_a_local_minimum_is_not_passed_off_as_global():
 def test_the_textbook_rule_runs_the_gradient_that_derive_shows():
     assert downslope.derive("x^2 + 3*x*y + 4*y^2").gradient == {"x": "2*x + 3*y", "y": "3*x + 8*y"}
     seen, x, y = [], 1.0, 2.0
-    result = minimize("x^2 + 3*x*y + 4*y^2", start=[x, y], rate=0.05, steps=20, watch=seen.append)
+    result = minimize("x^2 + 3*x*y + 4*y^2", start=[x, y], rate=0.05, steps=20, callback=seen.append)
     for step in seen:
         assert step.theta == pytest.approx([x, y], rel=1e-13)
         x, y = x - 0.05 * (2 * x + 3 * y), y - 0.05 * (3 * x + 8 * y)
@@ -175,7 +175,7 @@ def test_a_watcher_can_stop_all_the_starts():
         if step.number == 2:
             raise KeyboardInterrupt
 
-    result = minimize(ROSENBROCK, watch=watch)
+    result = minimize(ROSENBROCK, callback=watch)
     assert (result.status, result.steps, len(result.runs)) == ("stopped", 2, 1)
     assert "Interrupted" in result.verdict
 

@@ -135,7 +135,7 @@ def fit(
 
         def linear(rows: Rows, schema: Schema, origin: Callable[[], Origin], intercept: bool) -> Fit:
             nonlocal patch
-            watcher.restate = partial(as_written, getattr(written, "design", None))
+            watcher.restate = partial(as_written, written.design if written and written.option == "formula" else None)
             terms = terms_of(schema, degree, intercept)
             if terms.size > 100:
                 import scipy.linalg  # noqa: F401  (it brings a BLAS of its own, which the budget must find)

@@ -107,7 +107,6 @@ def minimize(
     report: StrPath | None = None,
     lang: str | None = None,
     callback: Callback | None = None,
-    watch: Callback | None = None,
 ) -> Minimization:
     """Descend from `start`, or from `starts` seeded points spread over `range`, and list the distinct minima.
 
@@ -129,7 +128,7 @@ def minimize(
         if isinstance(surface, FunctionSurface):
             _check_gradient(surface, points[0], names)
         runs: list[Run] = []
-        with Watcher(callback or watch) as watcher:
+        with Watcher(callback) as watcher:
             landscape = Landscape(surface, replace(settings, watch=watcher))
             for point in points:
                 runs.append(landscape.descend(point, len(points)))

@@ -1,11 +1,12 @@
 """Writing a report: the page, with the derivation that belongs to its cost."""
 
 from collections.abc import Callable, Iterable
+from functools import cache
 
 from downslope.api.derive import Derivation
 from downslope.calculus.problem import Problem, hypothesis_problem, linear_problem
 from downslope.calculus.tree import Expr
-from downslope.messages import InputError, current_language
+from downslope.messages import InputError, current_language, speaking
 from downslope.results.record import Record
 from downslope.results.valleys import Valleys
 from downslope.show.charts import Scene
@@ -29,10 +30,17 @@ def _typeset(pose: Callable[[], Problem]) -> str:
     return html if len(html.encode()) <= _MOST_BYTES else ""
 
 
-def _problem(record: Record) -> Problem:
+@cache
+def _linear_derivation(loss: str, language: str) -> str:
+    with speaking(language):
+        return _typeset(lambda: linear_problem(None, loss=loss))
+
+
+def _derivation(record: Record) -> str:
     if hypothesis := record.hypothesis:
-        return hypothesis_problem(hypothesis.text, columns=[column.name for column in record.schema.features])
-    return linear_problem(None, loss=record.objective.loss)
+        columns = [column.name for column in record.schema.features]
+        return _typeset(lambda: hypothesis_problem(hypothesis.text, columns=columns))
+    return _linear_derivation(record.objective.loss, current_language())
 
 
 def _write(report: Report, path: StrPath, inputs: Iterable[StrPath] = ()) -> None:
@@ -42,7 +50,7 @@ def _write(report: Report, path: StrPath, inputs: Iterable[StrPath] = ()) -> Non
 
 
 def write_fit(scene: Scene, path: StrPath, with_rows: bool, inputs: list[str]) -> None:
-    _write(fit_report(scene, _typeset(lambda: _problem(scene.record)), with_rows, inputs), path, inputs)
+    _write(fit_report(scene, _derivation(scene.record), with_rows, inputs), path, inputs)
 
 
 def write_minima(valleys: Valleys, expr: Expr | None, remarks: list[str], path: StrPath) -> None:

@@ -2,8 +2,10 @@
 
 import io
 import sys
+from typing import Any
 
 import typer
+from typer.core import TyperCommand
 
 from downslope.cli.check import check
 from downslope.cli.demo import demo
@@ -12,12 +14,22 @@ from downslope.cli.fit import fit
 from downslope.cli.minimize import minimize
 from downslope.cli.predict import predict, score
 
+
+class _Command(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        parameters = super().get_params(ctx)
+        for parameter in parameters:
+            if getattr(parameter, "is_flag", False):
+                parameter.metavar = ""  # or else the help shows a type, as if the flag took a value
+        return parameters
+
+
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (fit, predict, score, derive, check):
-    app.command()(command)
+    app.command(cls=_Command)(command)
 # An expression may start with a minus sign.
-app.command(context_settings={"ignore_unknown_options": True})(minimize)
-app.command()(demo)
+app.command(cls=_Command, context_settings={"ignore_unknown_options": True})(minimize)
+app.command(cls=_Command)(demo)
 
 
 @app.callback()

@@ -41,8 +41,9 @@ def patch_of(first: Quadratic | None, coordinates: Coordinates, outcome: Outcome
     """Around the minimum where that is known for free; else around the last step, or the start of a divergence."""
     history, gradient = outcome.history, None
     point, cost = outcome.point.high, float(history.cost[-1])
+    near_enough = 1e-11 if len(point) <= MOST_PARAMETERS else 1e-6  # a wide fit must not pay for digits out of sight
     if objective.is_least_squares and isinstance(first, SquaredCost):
-        if outcome.status is not Status.CONVERGED or outcome.error_bound > 1e-11:
+        if outcome.status is not Status.CONVERGED or outcome.error_bound > near_enough:
             point = np.zeros_like(point)
             for _ in range(2):  # the second round mends the rounding of the first
                 point = point - read(first.at(point), first.factor).way_down

@@ -24,7 +24,7 @@ _CHINESE_FONTS = (
     "SimHei",
     "Hiragino Sans GB",
 )
-_GRID, _LEVELS, _MOST_STRETCH = 81, 12, 6
+_GRID, _LEVELS, _MOST_STRETCH = 81, 12, 10
 
 
 def plot(scene: Scene, kind: str | None, ax: Any, pair: Sequence[str] | None) -> Any:
@@ -144,7 +144,11 @@ def _contours(scene: Scene, terrain: Terrain, names: Sequence[str] | None) -> tu
         notes.append(words("other_direction", method=scene.record.method))
     if not land.is_equal:
         notes.append(words("stretched"))
-    marks = [Mark("line", "path", *path.T), Mark("dots", "path", *path[:30].T), Mark("dots", "fit", *path[-1:].T)]
+    marks = [
+        Mark("line", "path", *path.T),
+        Mark("dots", "path", *path[:30].T),
+        Mark("dots", "fit", *land.centre[:, None]),
+    ]
     return Chart(words("path_title"), labels[0], labels[1], marks, " ".join(notes)), land
 
 
@@ -165,7 +169,7 @@ def _draw(ax: Any, chart: Chart, land: _Map | None) -> Any:
             alpha = 1 if mark.role in ("fit", "path") else 0.7 if len(mark.x) < 200 else 0.4
             ax.scatter(mark.x, mark.y, s=14, color=colour, alpha=alpha, linewidths=0, zorder=2.5 - (alpha < 1))
         elif mark.kind == "line":
-            ax.plot(mark.x, mark.y, color=colour, linewidth=2 if mark.role == "fit" else 1.3)
+            ax.plot(mark.x, mark.y, color=colour, linewidth=2 if mark.role == "fit" else 1)
         else:
             for level in mark.y:
                 ax.axhline(level, color=colour, linewidth=1, linestyle="--")

@@ -2,7 +2,10 @@
 
 const SVG = "http://www.w3.org/2000/svg";
 const CHARACTER = 6.6; // about the width of a digit on an axis, in pixels
-const COMPACT = new Intl.NumberFormat(document.documentElement.lang, { notation: "compact", maximumSignificantDigits: 4 });
+const COMPACT = new Intl.NumberFormat(document.documentElement.lang, {
+  notation: "compact",
+  maximumSignificantDigits: 4,
+});
 
 function draw(parent, tag, attributes = {}, text = "") {
   const node = parent.appendChild(document.createElementNS(SVG, tag));
@@ -70,7 +73,8 @@ function axes(svg, { x, y, xLabel, yLabel, log = false, wholeX = false, equal = 
     const widened = ([low, high], pixels) => [-1, 1].map((side) => (low + high + side * unit * pixels) / 2);
     [x, y] = [widened(x, right - left), widened(y, bottom - top)];
   }
-  const onScale = (value, [low, high], from, to) => clamp(from + ((value - low) / (high - low)) * (to - from), -1e6, 1e6);
+  const onScale = (value, [low, high], from, to) =>
+    clamp(from + ((value - low) / (high - low)) * (to - from), -1e6, 1e6);
   const toX = (value) => onScale(value, x, left, right);
   const toY = (value) => onScale(log ? Math.log10(value) : value, y, bottom, top);
 
@@ -87,7 +91,10 @@ function axes(svg, { x, y, xLabel, yLabel, log = false, wholeX = false, equal = 
     draw(frame, "path", { class: "axis", d: `M${toX(value)} ${bottom}v4` });
     draw(frame, "text", { x: at, y: bottom + 17, "text-anchor": "middle" }, label);
   }
-  draw(frame, "path", { class: "axis", d: grid ? `M${left} ${bottom}H${right}` : `M${left} ${bottom}H${right}V${top}H${left}Z` });
+  draw(frame, "path", {
+    class: "axis",
+    d: grid ? `M${left} ${bottom}H${right}` : `M${left} ${bottom}H${right}V${top}H${left}Z`,
+  });
   draw(frame, "text", { class: "name", x: right, y: height - 5, "text-anchor": "end" }, fitted(xLabel, width - 24));
   draw(frame, "text", { class: "name", x: 0, y: 13 }, fitted(yLabel, width - 24));
 
@@ -100,7 +107,12 @@ function axes(svg, { x, y, xLabel, yLabel, log = false, wholeX = false, equal = 
     return point.some(Number.isNaN) ? null : point.map((value) => value.toFixed(1)).join(" ");
   };
   return {
-    x, y, toX, toY, inside, pixel,
+    x,
+    y,
+    toX,
+    toY,
+    inside,
+    pixel,
     layer: () => draw(inside, "g"),
     /** The point under a pointer, kept within the frame. */
     under(event) {
@@ -119,7 +131,11 @@ const MARKS = {
   },
   /** Strokes of no length, with round ends. */
   dots: (plot, x, y) =>
-    x.map((value, i) => plot.pixel(value, y[i])).filter(Boolean).map((pixel) => `M${pixel}h0`).join(""),
+    x
+      .map((value, i) => plot.pixel(value, y[i]))
+      .filter(Boolean)
+      .map((pixel) => `M${pixel}h0`)
+      .join(""),
   rules: (plot, _, y) => y.map((level) => MARKS.line(plot, plot.x, [level, level])).join(""),
 };
 

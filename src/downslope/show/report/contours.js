@@ -56,7 +56,7 @@ function loopsBelow(level, nodes, side) {
   const loops = [];
   for (const first of next.keys()) {
     const loop = [];
-    for (let edge = first; next.has(edge); ) {
+    for (let edge = first; next.has(edge);) {
       const [low, high] = [nodes[Math.floor(edge / nodes.length)], nodes[edge % nodes.length]];
       const share = (level - low.cost) / (high.cost - low.cost) || 0;
       loop.push([low.x + share * (high.x - low.x), low.y + share * (high.y - low.y)]);

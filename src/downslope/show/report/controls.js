@@ -23,7 +23,9 @@ function connect(play) {
     const { theta, cost } = play.now();
     const values = play.pair.map((j) => `${map.label(j)} = ${written(theta[j], 5)}`);
     find("position").replaceChildren(
-      ...[...values, `J = ${written(cost, 6)}`].map((textContent) => Object.assign(document.createElement("span"), { textContent })),
+      ...[...values, `J = ${written(cost, 6)}`].map((textContent) =>
+        Object.assign(document.createElement("span"), { textContent }),
+      ),
     );
   }
 
@@ -45,7 +47,9 @@ function connect(play) {
       if (!run) continue;
       const crawls = run === play.runs[0] && run.ending === "falling" && play.rate > 0.2 * play.limit;
       const couldBeRound = play.view === "raw" && play.problems.standardised && play.hasFloor;
-      item.lastElementChild.textContent = say(crawls && couldBeRound ? "crawling" : run.ending, { count: run.steps.length - 1 });
+      item.lastElementChild.textContent = say(crawls && couldBeRound ? "crawling" : run.ending, {
+        count: run.steps.length - 1,
+      });
     }
     showStep();
   }
@@ -136,7 +140,9 @@ function connect(play) {
 
   // A finger drags only the handle, so that it can still scroll the page over the map.
   const grabs = (event) => event.target.closest(event.pointerType === "touch" ? ".handle" : "svg");
-  map.svg.addEventListener("touchstart", (event) => event.target.closest(".handle") && event.preventDefault(), { passive: false });
+  map.svg.addEventListener("touchstart", (event) => event.target.closest(".handle") && event.preventDefault(), {
+    passive: false,
+  });
   map.svg.addEventListener("pointerdown", (event) => {
     if (event.button || !grabs(event)) return;
     map.svg.setPointerCapture(event.pointerId);

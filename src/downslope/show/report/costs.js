@@ -6,9 +6,21 @@ function dot(a, b) {
   for (let i = 0; i < a.length; i++) sum += a[i] * b[i];
   return sum;
 }
-const times = (matrix, vector) => matrix.map((row) => dot(row, vector));
+
+function times(matrix, vector) {
+  const result = [];
+  for (let i = 0; i < matrix.length; i++) result.push(dot(matrix[i], vector));
+  return result;
+}
+
+/** a + amount·b. */
+function plus(a, b, amount = 1) {
+  const result = [];
+  for (let i = 0; i < a.length; i++) result.push(a[i] + amount * b[i]);
+  return result;
+}
+
 const transposed = (matrix) => matrix[0].map((_, j) => matrix.map((row) => row[j]));
-const plus = (a, b, amount = 1) => a.map((value, i) => value + amount * b[i]);
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 const range = (count) => Array.from({ length: count }, (_, i) => i);
 
@@ -20,16 +32,37 @@ function product(a, b) {
 /** Σ weight·row·rowᵀ. */
 function outerSum(rows, weights) {
   const columns = transposed(rows);
-  return columns.map((column) => times(columns, column.map((value, i) => value * weights[i])));
+  return columns.map((column) =>
+    times(
+      columns,
+      column.map((value, i) => value * weights[i]),
+    ),
+  );
 }
 
 // A formula arrives as a list of these operations, under their names in Python. No text is ever run.
 const OPERATIONS = {
-  add: (a, b) => a + b, mul: (a, b) => a * b, truediv: (a, b) => a / b, neg: (a) => -a, pow: Math.pow,
-  absolute: Math.abs, sign: Math.sign, sqrt: Math.sqrt,
-  exp: Math.exp, log: Math.log, log10: Math.log10, log2: Math.log2,
-  sin: Math.sin, cos: Math.cos, tan: Math.tan, arcsin: Math.asin, arccos: Math.acos, arctan: Math.atan,
-  sinh: Math.sinh, cosh: Math.cosh, tanh: Math.tanh,
+  add: (a, b) => a + b,
+  mul: (a, b) => a * b,
+  truediv: (a, b) => a / b,
+  neg: (a) => -a,
+  pow: Math.pow,
+  absolute: Math.abs,
+  sign: Math.sign,
+  sqrt: Math.sqrt,
+  exp: Math.exp,
+  log: Math.log,
+  log10: Math.log10,
+  log2: Math.log2,
+  sin: Math.sin,
+  cos: Math.cos,
+  tan: Math.tan,
+  arcsin: Math.asin,
+  arccos: Math.acos,
+  arctan: Math.atan,
+  sinh: Math.sinh,
+  cosh: Math.cosh,
+  tanh: Math.tanh,
 };
 
 /** The function from a program's inputs to its outputs. */
@@ -67,7 +100,7 @@ const LOSSES = {
 /** For some rows: h at each, and the derivatives of h at each. */
 function predictor(rows, formula) {
   if (!formula) {
-    return { values: (d) => rows.columns.map((row, i) => rows.h[i] + dot(row, d)), slopes: () => rows.columns };
+    return { values: (d) => plus(rows.h, times(rows.columns, d)), slopes: () => rows.columns };
   }
   const [value, slopes] = [runner(formula.value), runner(formula.slopes)];
   const each = (d, run) => {
@@ -98,15 +131,12 @@ const COSTS = {
   rows({ rows, formula, loss: name, threshold }) {
     const model = predictor(rows, formula);
     const loss = LOSSES[name](threshold);
+    const columns = formula ? null : transposed(rows.columns);
     const shares = (part, d) => model.values(d).map((h, i) => rows.weights[i] * part(h, rows.y[i]));
     return {
       work: rows.y.length * (formula ? 4 * formula.slopes.steps.length + 20 : rows.columns[0].length + 8),
       value: (d) => shares(loss.value, d).reduce((sum, share) => sum + share),
-      gradient(d) {
-        const [gradient, pulls] = [d.map(() => 0), shares(loss.slope, d)];
-        model.slopes(d).forEach((row, i) => row.forEach((slope, j) => (gradient[j] += pulls[i] * slope)));
-        return gradient;
-      },
+      gradient: (d) => times(columns ?? transposed(model.slopes(d)), shares(loss.slope, d)),
       curvature: (d) => outerSum(model.slopes(d), shares(loss.bend, d)),
     };
   },

@@ -69,7 +69,7 @@ def _equation(scene: Scene) -> list[str]:
     lines: list[str] = []
     for line in summary.equation(scene.record):
         lines.append(f"{lines.pop()} {line.strip()}" if line.startswith("   ") else line)
-    signs = {" - ": " −\u00a0", " + ": " +\u00a0", " = -": " = −"}
+    signs = {" - ": " −\u00a0", " + ": " +\u00a0", " = -": " = −", "[": "\u2060["}
     for typed, typeset in signs.items():
         lines = [line.replace(typed, typeset) for line in lines]
     return [_cut(line, 4 * _LONGEST_TEXT) for line in lines]
@@ -134,7 +134,7 @@ def _playground(scene: Scene, terrain: Terrain) -> dict[str, Any] | None:
     }
     if not hypothesis and not scene.is_logistic and len(start) > record.has_intercept:
         to_standard = terrain.views["raw"].map
-        data["means"] = np.column_stack([to_standard[0] * record.has_intercept, np.diag(to_standard)])
+        data["means"] = np.column_stack([to_standard[0] * record.has_intercept, np.diag(to_standard)]).tolist()
     if scene.sweep is not None:
         x = for_drawing(scene.sweep.numbers[:, 0])
         data["sweep"] = {"x": x, **_inputs(terrain, scene.designed(scene.sweep), False)}

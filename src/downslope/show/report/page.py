@@ -8,11 +8,12 @@ import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 from markupsafe import Markup, escape
 
 from downslope.messages import Message, current_language
@@ -98,6 +99,15 @@ def _typeset(table: Grid) -> Markup:
     return Markup(Grid(table.header, rows).html())
 
 
+@cache
+def _template() -> Template:
+    templates = Environment(
+        loader=FileSystemLoader(_HERE), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    templates.filters["flags"] = _with_flags
+    return templates.get_template("page.html")
+
+
 def render(report: Report) -> str:
     language = current_language()
     words = _script_words(language)
@@ -106,11 +116,7 @@ def render(report: Report) -> str:
     embedded = json.dumps(_strict(data), ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
     sources = ((_HERE / f"{name}.js").read_text(encoding="utf-8") for name in _SCRIPTS)
     script = "\n".join(['\n"use strict";', *sources])
-    templates = Environment(
-        loader=FileSystemLoader(_HERE), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    templates.filters["flags"] = _with_flags
-    return templates.get_template("page.html").render(
+    return _template().render(
         page=report,
         play=report.playground,
         language=language,

@@ -29,6 +29,13 @@ class Panel {
     return data.formula ? data.names[j] : say(`${view}_axis`, { name: data.names[j] });
   }
 
+  /** How many of the first steps lie far enough apart to be told from one another. */
+  apart(x, y) {
+    const { toX, toY } = this.plot;
+    const gap = (i) => Math.hypot(toX(x[i]) - toX(x[i - 1]), toY(y[i]) - toY(y[i - 1]));
+    return range(Math.min(x.length, 60)).findLast((i) => !i || gap(i) > 7) + 1;
+  }
+
   /** Each run's way so far in full colour, over the whole of it in faint. */
   trails(place, withDots) {
     for (const run of this.play.runs.toReversed()) {
@@ -36,7 +43,7 @@ class Panel {
       const done = Math.min(this.play.step + 1, x.length);
       this.add("line", `${run.method} ${run.ending} ahead`, x.slice(done - 1), y.slice(done - 1));
       this.add("line", `${run.method} ${run.ending}`, x.slice(0, done), y.slice(0, done));
-      if (withDots) this.add("dots", `${run.method} small`, x.slice(0, Math.min(done, 60)), y);
+      if (withDots) this.add("dots", `${run.method} small`, x.slice(0, Math.min(done, this.apart(x, y))), y);
       for (const role of ["halo", `${run.method} here`]) this.add("dots", role, [x[done - 1]], [y[done - 1]]);
     }
   }
@@ -56,9 +63,9 @@ class MapPanel extends Panel {
       this.add("line", "fit", x, y, this.ground);
     } else {
       const spans = box.map(([low, high]) => high - low);
-      this.isEqual = equal ?? Math.max(...spans) <= 6 * Math.min(...spans);
+      this.isEqual = equal ?? Math.max(...spans) <= 10 * Math.min(...spans);
       this.open({ x: box[0], y: box[1], xLabel, yLabel, equal: this.isEqual, grid: false });
-      const cells = 2 * Math.round(clamp(Math.sqrt(3e7 / play.work), 44, 140) / 2);
+      const cells = 2 * Math.round(clamp(Math.sqrt(1e7 / play.work), 44, 100) / 2);
       for (const loops of contours(costAt, [this.plot.x, this.plot.y], cells, play.valley())) {
         const d = loops.map((loop) => `${MARKS.line(this.plot, ...transposed(loop))}Z`).join("");
         draw(this.ground, "path", { class: "contour", d });
@@ -66,13 +73,20 @@ class MapPanel extends Panel {
     }
     this.recorded();
     const isSlice = play.data.names.length > play.pair.length;
-    this.figure.querySelector("h3").textContent = say(play.pair.length === 1 ? "line_title" : isSlice ? "slice_map_title" : "map_title");
+    this.figure.querySelector("h3").textContent = say(
+      play.pair.length === 1 ? "line_title" : isSlice ? "slice_map_title" : "map_title",
+    );
     this.note(
       play.data.paths && say("recorded_note"),
       isSlice && say(play.holding ? "held_note" : "shadow_note"),
       play.pair.length === 2 && say(this.isEqual ? "equal_note" : "stretched_note"),
     );
-    this.handle = draw(this.svg, "g", { class: "handle", tabindex: 0, role: "application", "aria-label": say("handle") });
+    this.handle = draw(this.svg, "g", {
+      class: "handle",
+      tabindex: 0,
+      role: "application",
+      "aria-label": say("handle"),
+    });
     draw(this.handle, "circle", { class: "reach", r: 22 });
     draw(this.handle, "circle", { class: "ring", r: 7 });
     draw(this.handle, "text", { "text-anchor": "middle" }, say("start"));
@@ -150,7 +164,8 @@ class FitPanel extends Panel {
       this.note(data.names.length > 1 + data.has_intercept && say("partial_note"));
     }
     const [, , x, y] = this.shape(this.play.problem.offset(this.play.best));
-    const first = data.loss === "logistic" || formula ? [] : [this.shape(this.play.problem.offset(this.play.start))[3][0]];
+    const first =
+      data.loss === "logistic" || formula ? [] : [this.shape(this.play.problem.offset(this.play.start))[3][0]];
     const [low, high] = extent([...y, ...(points?.[1] ?? [])]);
     // The line at the start is kept in sight, unless that would flatten the rows.
     const inSight = first.filter((value) => value > 2 * low - high && value < 2 * high - low);
@@ -177,7 +192,14 @@ class CurvePanel extends Panel {
     const heights = costs.map(this.height);
     const yLabel = say(isAbove ? "excess" : log ? "log_cost" : "cost");
     const x = extent([0, Math.max(lastStep, 1)], 0.03);
-    this.open({ x, y: extent(log ? heights.map(Math.log10) : heights, 0.07), xLabel: say("step"), yLabel, log, wholeX: true });
+    this.open({
+      x,
+      y: extent(log ? heights.map(Math.log10) : heights, 0.07),
+      xLabel: say("step"),
+      yLabel,
+      log,
+      wholeX: true,
+    });
   }
 
   paint() {
@@ -198,8 +220,15 @@ class TangentPanel extends Panel {
     const slope = gradient[j] + problem.l1[j] * Math.sign(theta[j]);
     const reach = [-0.22, 0.22].map((share) => share * (span[1] - span[0]));
     this.add("line", "fit", x, y);
-    this.add("line", "batch", reach.map((by) => theta[j] + by), reach.map((by) => cost + slope * by));
+    this.add(
+      "line",
+      "batch",
+      reach.map((by) => theta[j] + by),
+      reach.map((by) => cost + slope * by),
+    );
     for (const role of ["halo", "batch here"]) this.add("dots", role, [theta[j]], [cost]);
-    this.note(say("tangent_note", { name: data.names[j], slope: written(slope, 3), move: written(-this.play.rate * slope, 3) }));
+    this.note(
+      say("tangent_note", { name: data.names[j], slope: written(slope, 3), move: written(-this.play.rate * slope, 3) }),
+    );
   }
 }

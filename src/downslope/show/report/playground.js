@@ -1,7 +1,7 @@
 // What the playground holds: the user's choices, and the descents that follow from them. It draws nothing.
 
 const MOST_STEPS = 5000;
-const WORK_AT_ONCE = 5e6; // operations in a run that can still follow a pointer
+const WORK_AT_ONCE = 2e6; // operations in a run that can still follow a pointer
 
 class Playground {
   constructor(data) {
@@ -91,16 +91,20 @@ class Playground {
     const inner = (moving.includes(0) && this.problems.standardised) || problem;
     const carried = (theta, from, to) => (from === to ? theta : to.thetaAt(from.offset(theta)));
     const run = descend(inner, carried(start, problem, inner), METHODS.auto(inner, moving), 40, verdict);
-    const steps = run.steps.map(({ theta, cost }, number) => ({ theta: number ? carried(theta, inner, problem) : start, cost }));
+    const steps = run.steps.map(({ theta, cost }, number) => ({
+      theta: number ? carried(theta, inner, problem) : start,
+      cost,
+    }));
     return { method: "auto", steps, ending: run.ending === "settled" && !this.hasFloor ? "level" : run.ending };
   }
 
   rerun() {
     const wasAtEnd = !(this.step < this.lastStep);
-    this.runs = [this.run("batch", this.rate, this.horizon)];
+    const most = Math.max(this.horizon, this.racing ? this.affordable(400) : 0); // momentum takes that long to calm down
+    this.runs = [this.run("batch", this.rate, most)];
     if (this.racing) {
       // Momentum has no proximal form here, as in the library.
-      if (!this.problem.l1.some(Boolean)) this.runs.push(this.run("momentum", this.rate, this.horizon));
+      if (!this.problem.l1.some(Boolean)) this.runs.push(this.run("momentum", this.rate, most));
       this.runs.push(this.auto(this.start, this.verdict(this.problem)));
     }
     this.lastStep = Math.max(...this.runs.map((run) => run.steps.length - 1));
@@ -123,7 +127,9 @@ class Playground {
     };
     // What was being held starts afresh from where the fit started.
     const [kept, fresh] = [carried(this.start, this.problem), carried(this.data.start, opening)];
-    this.start = kept.map((value, j) => (!this.holding || (view === this.view && this.moving.includes(j)) ? value : fresh[j]));
+    this.start = kept.map((value, j) =>
+      !this.holding || (view === this.view && this.moving.includes(j)) ? value : fresh[j],
+    );
     Object.assign(this, { view, pair, holding });
     this.reshape();
     this.rate = Number((share * this.limit).toPrecision(3));
@@ -152,7 +158,8 @@ class Playground {
     return this.pair.map((j) => {
       // Around the minimum, it is wide enough to climb a part of the way to the start's cost.
       const rise = data.bowl ? 0.45 * Math.sqrt(climb / curvature[j][j]) : 0;
-      const reach = data.paths?.length > 2 ? 0 : Math.max(rise < Infinity ? rise : 0, 0.6 * Math.abs(start[j] - best[j]));
+      const reach =
+        data.paths?.length > 2 ? 0 : Math.max(rise < Infinity ? rise : 0, 0.6 * Math.abs(start[j] - best[j]));
       return extent([...places.map((theta) => theta[j]), best[j] - reach, best[j] + reach], 0.1);
     });
   }

@@ -1,0 +1,76 @@
+"""Every kind of result makes a page that runs and a figure that draws."""
+
+import warnings
+
+import matplotlib
+import numpy as np
+import polars as pl
+import pytest
+from scipy import sparse
+
+from downslope import ConvergenceWarning, fit, load, minimize
+
+matplotlib.use("Agg")
+
+RANDOM = np.random.default_rng(3)
+X = RANDOM.uniform(1, 5, (60, 3))
+Y = X @ [1, -2, 3] + RANDOM.normal(size=60)
+WIDE = sparse.random(300, 2500, density=0.02, format="csr", random_state=0)
+DATES = pl.DataFrame({"day": np.datetime64("2024-01-01") + np.arange(60), "y": Y})
+
+FITS = {
+    "exact": lambda: fit([1, 2, 3], [3, 5, 7]),
+    "one parameter": lambda: fit(X[:, 0], Y, intercept=False),
+    "constant column": lambda: fit(np.ones(60), Y),
+    "constant target": lambda: fit(X, np.zeros(60)),
+    "redundant column": lambda: fit(np.column_stack([X, X[:, 0]]), Y),
+    "huge units": lambda: fit(X[:, 0] * 1e100, Y * 1e-100),
+    "dates": lambda: fit(DATES),
+    "transformed": lambda: fit(X[:, 0], np.exp(Y / 10), formula="log(y) ~ log(x)"),
+    "no steps": lambda: fit(X, Y, steps=0),
+    "sgd": lambda: fit(X, Y, method="sgd", steps=30, holdout=0.2),
+    "overflow": lambda: fit(X, Y, rate=1e200),
+    "separable": lambda: fit(X[:, 0], X[:, 0] > 3, loss="logistic"),
+    "more columns than rows": lambda: fit(RANDOM.normal(size=(20, 50)), Y[:20], l2=0.1),
+    "narrow sparse": lambda: fit(sparse.csr_array(X[:, :1]), Y, loss="huber"),
+    "wide sparse": lambda: fit(WIDE, WIDE @ RANDOM.normal(size=2500), l2=0.1),
+    "hypothesis": lambda: fit(X[:, 2], np.abs(Y), hypothesis="a*x^b"),
+}
+MINIMA = {
+    "one variable": lambda: minimize("x^4 - 3*x^2 + x", starts=4),
+    "flat bottom": lambda: minimize("x^4 + abs(y)", start=[1, 1]),
+    "domain": lambda: minimize("x*log(x) + y^2 + z^2", start=[2, 1, 1]),
+    "no minimum": lambda: minimize("x + y", start=[0, 0]),
+    "function": lambda: minimize(lambda v: (v @ v, 2 * v), gradient=True, start=[1, 2]),
+}
+WORK_EVERY_CONTROL = """() => {
+  for (const control of document.querySelectorAll(".board button, .board [type=checkbox], .board [type=radio]")) {
+    control.click();
+    control.dispatchEvent(new Event("change", { bubbles: true }));
+  }
+  return document.getElementById("diagnostics").innerHTML + document.getElementById("playground").innerHTML;
+}"""
+
+
+@pytest.mark.parametrize("name", FITS | MINIMA)
+def test_it_is_drawn(name, visit):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        result = (FITS | MINIMA)[name]()
+    page = visit(result)
+    assert page.locator(".board").count() == (name != "function")
+    drawn = page.evaluate(WORK_EVERY_CONTROL)
+    assert [word for word in ("NaN", "undefined", "Infinity") if word in drawn] == []
+    if name in FITS:
+        from matplotlib import pyplot
+
+        figure = result.plot()
+        pyplot.close(figure)
+        assert len(figure.axes) == 4
+
+
+def test_a_saved_model_shows_its_line_and_says_what_it_lacks(visit, line, tmp_path):
+    fit(*line, save=tmp_path / "model.json")
+    page = visit(load(tmp_path / "model.json"))
+    assert page.locator(".chart .line.fit").count() == 1
+    assert "saved model" in page.inner_text("#playground")

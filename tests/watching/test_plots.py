@@ -1,0 +1,95 @@
+import sys
+
+import numpy as np
+import polars as pl
+import pytest
+from matplotlib import pyplot
+from matplotlib.contour import ContourSet
+from numpy.testing import assert_allclose, assert_array_equal
+
+from downslope import InputError, fit, load
+
+
+@pytest.fixture
+def ax():
+    pyplot.switch_backend("Agg")
+    yield pyplot.subplots()[1]
+    pyplot.close("all")
+
+
+def test_each_picture_on_the_users_axes(ax, line):
+    x, y = line
+    result = fit(x, y, rate=0.005, steps=200)
+    assert result.plot("fit", ax) is ax
+    assert_array_equal(ax.collections[0].get_offsets(), np.column_stack([x, y]))
+    assert_allclose(ax.lines[0].get_ydata(), result.predict(ax.lines[0].get_xdata()))
+    ax.clear()
+    result.plot("cost", ax)
+    assert_array_equal(ax.lines[0].get_ydata(), result.history.cost)
+    assert ax.get_yscale() == "log"
+    ax.clear()
+    result.plot("residuals", ax)
+    assert_allclose(ax.collections[0].get_offsets()[:, 1], result.residuals(x, y))
+    assert len(pyplot.get_fignums()) == 1
+
+
+@pytest.mark.parametrize("options", [{}, {"l2": 0.5}, {"loss": "huber", "huber_threshold": 1.0}], ids=str)
+def test_contours_are_level_and_carry_the_path(ax, line, options):
+    result = fit(*line, rate=0.005, steps=200, **options)
+    result.plot("contours", ax)
+    assert_array_equal(ax.lines[0].get_xydata(), result.history.theta)
+    assert ax.get_aspect() == 1
+    rings = next(each for each in ax.collections if isinstance(each, ContourSet) and not each.filled)
+    costs = [fit(*line, rate=1, steps=0, start=point, **options).cost for point in rings.allsegs[6][0][::25]]
+    assert_allclose(costs, rings.levels[6], rtol=0.02)
+
+
+def test_unequal_scales_and_slices_are_explained(ax, line):
+    x, y = line
+    fit(np.column_stack([1000 * x, x**2]), y, rate=1e-9, steps=5).plot("contours", ax, pair=("intercept", "x1"))
+    note = " ".join(ax.texts[0].get_text().split())
+    assert (ax.get_xlabel(), ax.get_ylabel(), ax.get_aspect()) == ("θ for intercept", "θ for x1", "auto")
+    assert "different scales" in note
+    assert "slice" in note
+
+
+def test_pictures_suit_the_loss(ax, line):
+    x, y = line
+    robust = fit(x, y, loss="huber")
+    robust.plot("residuals", ax)
+    assert len(ax.collections[1].get_offsets()) == np.sum(np.abs(robust.residuals(x, y)) > robust.huber_threshold) > 0
+    ax.clear()
+    labelled = fit(x, np.where(y > 11, "yes", "no"), loss="logistic")
+    labelled.plot("fit", ax)
+    assert ax.get_ylabel() == "P(y = yes)"
+    assert_allclose(ax.lines[0].get_ydata(), labelled.predict(ax.lines[0].get_xdata()))
+    assert labelled.plot("residuals").get_title() == "Residuals, averaged in groups"
+
+
+def test_a_name_is_not_maths(ax, line):
+    fit(pl.DataFrame({r"$\oops$": line[0], "y": line[1]})).plot("fit", ax).figure.canvas.draw()
+    assert ax.get_xlabel() == r"$\oops$"
+
+
+def test_a_saved_model_draws_its_line_alone(ax, line, tmp_path):
+    fit(*line, save=tmp_path / "model.json")
+    loaded = load(tmp_path / "model.json")
+    assert [len(each.lines) for each in loaded.plot().axes] == [1]
+    with pytest.raises(InputError, match="saved model holds no rows"):
+        loaded.plot("residuals")
+
+
+def test_refusals(ax, line, monkeypatch):
+    result = fit(*line)
+    for options, words in [
+        ({"kind": "pie"}, "Choose from"),
+        ({"ax": ax}, "which picture"),
+        ({"kind": "cost", "pair": ("intercept", "x1")}, "axes of the contours"),
+        ({"pair": "x1"}, "two different"),
+        ({"pair": ("intercept", "X1")}, "Did you mean 'x1'"),
+    ]:
+        with pytest.raises(InputError, match=words):
+            result.plot(**options)
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    with pytest.raises(InputError, match="pip install matplotlib"):
+        result.plot()

@@ -43,7 +43,7 @@ def visit(tab, tmp_path):
         path = tmp_path / f"{next(numbers)}.html"
         result.report(path, **options)
         files.add(path.as_uri())
-        tab.set_viewport_size({"width": width, "height": 1200})
+        tab.set_viewport_size({"width": width, "height": 800})
         tab.goto(path.as_uri())
         assert trouble == []
         return tab

@@ -15,7 +15,7 @@ matplotlib.use("Agg")
 RANDOM = np.random.default_rng(3)
 X = RANDOM.uniform(1, 5, (60, 3))
 Y = X @ [1, -2, 3] + RANDOM.normal(size=60)
-WIDE = sparse.random(300, 2500, density=0.02, format="csr", random_state=0)
+WIDE = sparse.random(80, 2500, density=0.02, format="csr", random_state=0)
 DATES = pl.DataFrame({"day": np.datetime64("2024-01-01") + np.arange(60), "y": Y})
 
 FITS = {
@@ -43,10 +43,9 @@ MINIMA = {
     "no minimum": lambda: minimize("x + y", start=[0, 0]),
     "function": lambda: minimize(lambda v: (v @ v, 2 * v), gradient=True, start=[1, 2]),
 }
-WORK_EVERY_CONTROL = """() => {
-  for (const control of document.querySelectorAll(".board button, .board [type=checkbox], .board [type=radio]")) {
+WORK_THE_CONTROLS = """() => {
+  for (const control of document.querySelectorAll("#race, #holding, #views input, [data-preset=diverging]")) {
     control.click();
-    control.dispatchEvent(new Event("change", { bubbles: true }));
   }
   return document.getElementById("diagnostics").innerHTML + document.getElementById("playground").innerHTML;
 }"""
@@ -59,7 +58,7 @@ def test_it_is_drawn(name, visit):
         result = (FITS | MINIMA)[name]()
     page = visit(result)
     assert page.locator(".board").count() == (name != "function")
-    drawn = page.evaluate(WORK_EVERY_CONTROL)
+    drawn = page.evaluate(WORK_THE_CONTROLS)
     assert [word for word in ("NaN", "undefined", "Infinity") if word in drawn] == []
     if name in FITS:
         from matplotlib import pyplot

@@ -98,6 +98,7 @@ def test_refusals(run, csv, tmp_path):
     for flags in (["--report", csv], ["--no-report-rows"], ["--report", tmp_path / "no" / "fit.html"]):
         assert run("fit", csv, *flags).exit_code == 2
     assert csv.read_bytes() == before
+    assert "Converged" in run("fit", csv, "--report", csv).stdout
     with pytest.raises(InputError, match="different names"):
         fit(csv, save=tmp_path / "out", report=tmp_path / "out")
 

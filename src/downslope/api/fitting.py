@@ -122,7 +122,7 @@ def fit(
             mini_batches=settings.method == "sgd",
         )
         all_rows, schema, origin = stack.enter_context(opened(data))
-        split = None if holdout is None else Holdout(holdout, seed)
+        split = None if holdout is None else Holdout.of(all_rows, schema, holdout, seed)
         rows = all_rows.keeping(split.seen) if split else all_rows
         stack.enter_context(np.errstate(all="ignore"))  # overflow is looked for where it matters, and reported
 

@@ -128,19 +128,22 @@ def fit(
                 **reading,
             )
         record = result.record
-        if json:
-            print_json(result.to_dict() | ({"trace": history_document(result.history)} if trace else {}))
-        else:
-            print(*[result.trace()] * trace, Page.of(summary.summary(record)), sep="\n\n", flush=True)
-        if remarks := summary.remarks(record):
-            remark("\n".join(["", *remarks]))
-        if save is not None and record.has_answer:
-            result.save(save)
-            remark(Message("fit.saved", path=save))
+        # Files come first, since a closed pipe ends the run; and one that cannot be written must not hide the result.
+        try:
+            if save is not None and record.has_answer:
+                result.save(save)
+            if report is not None:
+                result.report(report, rows=not no_report_rows)
+        finally:
+            if json:
+                print_json(result.to_dict() | ({"trace": history_document(result.history)} if trace else {}))
+            else:
+                print(*[result.trace()] * trace, Page.of(summary.summary(record)), sep="\n\n", flush=True)
+            if remarks := summary.remarks(record):
+                remark("\n".join(["", *remarks]))
+        if save is not None:
+            remark(Message("fit.saved" if record.has_answer else "fit.cannot_save", path=save, status=record.status))
         if report is not None:
-            result.report(report, rows=not no_report_rows)
             remark(Message("watch.wrote", path=report))
         if not record.has_answer:
-            if save is not None:
-                remark(Message("fit.cannot_save", status=record.status))
             raise typer.Exit(NO_ANSWER)

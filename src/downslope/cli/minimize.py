@@ -58,14 +58,17 @@ def minimize(
                 seed=seed,
                 callback=display.step if display else None,
             )
-        if json:
-            print_json(result.to_dict() | ({"trace": history_document(result.history)} if trace else {}))
-        else:
-            print(*[result.trace()] * trace, result.summary(), sep="\n\n", flush=True)
-        if result.remarks:
-            remark("\n".join(["", *result.remarks]))
+        try:
+            if report is not None:
+                result.report(report)
+        finally:
+            if json:
+                print_json(result.to_dict() | ({"trace": history_document(result.history)} if trace else {}))
+            else:
+                print(*[result.trace()] * trace, result.summary(), sep="\n\n", flush=True)
+            if result.remarks:
+                remark("\n".join(["", *result.remarks]))
         if report is not None:
-            result.report(report)
             remark(Message("watch.wrote", path=report))
         if not result.valleys.has_answer:
             raise typer.Exit(NO_ANSWER)

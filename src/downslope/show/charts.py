@@ -103,6 +103,10 @@ class Scene:
         return terrain_of(self.record, self.history, self.patch, self.rows)
 
     @property
+    def is_loaded(self) -> bool:
+        return self.patch is None and self.sample is None
+
+    @property
     def is_logistic(self) -> bool:
         return self.record.objective.loss == "logistic"
 

@@ -40,7 +40,7 @@ def plot(scene: Scene, kind: str | None, ax: Any, pair: Sequence[str] | None) ->
         raise InputError("watch.pair_needs_contours")
     charts = {each: chart for each in ([kind] if kind else KINDS) if (chart := _chart(scene, each, pair))}
     if not charts:
-        raise InputError("watch.nothing_to_plot" if scene.sample is None else "watch.no_picture")
+        raise InputError("watch.nothing_to_plot" if scene.is_loaded else "watch.no_picture")
     if kind and ax is not None:
         return _draw(ax, *charts[kind])
     columns, rows = min(len(charts), 2), (len(charts) + 1) // 2
@@ -107,7 +107,7 @@ def _chart(scene: Scene, kind: str, pair: Sequence[str] | None) -> tuple[Chart, 
     if kind == "contours":
         return _contours(scene, scene.terrain, pair) if scene.terrain else None
     if kind == "cost":
-        return (cost_chart([scene.history]), None) if scene.history.step[0] == 0 and scene.sample is not None else None
+        return None if scene.is_loaded else (cost_chart([scene.history]), None)
     chart = scene.fit_chart() if kind == "fit" else scene.residual_chart()
     return (chart, None) if chart else None
 

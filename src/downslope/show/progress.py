@@ -59,6 +59,8 @@ class Display:
             text.highlight_regex("[\u2801-\u28ff]+", "cyan")
             yield text
         for words, fraction in reading:
+            if lines and fraction == 1:  # the descent has no more use for the file
+                continue
             row = Table.grid(padding=(0, 1))
             bar = ProgressBar(None if fraction is None else 1, fraction or 0, width=30)
             row.add_row(Text(words), bar, "" if fraction is None else f"{fraction:.0%}")

@@ -60,7 +60,8 @@ function connect(play) {
     if (hadFocus) map.handle.focus();
     if (fit.figure) fit.frame();
     if (find("equal")) find("equal").checked = map.isEqual;
-    const kind = play.data.bowl ? "limit" : play.limitIsAtStart ? "limit_at_start" : "limit_at_minimum";
+    const exact = play.holding ? "limit_of_pair" : "limit";
+    const kind = play.data.bowl ? exact : play.limitIsAtStart ? "limit_at_start" : "limit_at_minimum";
     find("limit").hidden = !play.hasLimit;
     find("limit").firstElementChild.textContent = say(kind, { limit: written(play.limit, 3) });
     play.pair.forEach((j, axis) => find(`pair-${axis}`) && (find(`pair-${axis}`).value = j));

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from downslope.calculus.program import Program, gradient_of
+from downslope.calculus.program import Program, unwritten_derivative
 from downslope.calculus.tree import Expr, Sym
 from downslope.rows.doubled import Floats
 
@@ -24,7 +24,8 @@ def formula_json(
 ) -> dict[str, Any] | None:
     """Its value, and its slopes by the first `free` parameters. None if it is too long to follow a pointer."""
     inputs = [*parameters, *columns]
-    value, slopes = _Listing([expr], inputs), _Listing(gradient_of(expr, parameters[:free]), inputs)
+    gradient = [unwritten_derivative(expr, parameter) for parameter in parameters[:free]]
+    value, slopes = _Listing([expr], inputs), _Listing(gradient, inputs)
     if len(slopes) > _MOST_OPERATIONS:
         return None
     return {"value": value.to_json(), "slopes": slopes.to_json(), "point": point}

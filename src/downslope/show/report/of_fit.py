@@ -21,7 +21,7 @@ _MOST_REMARKS, _LONGEST_TEXT = 40, 600
 
 
 def fit_report(scene: Scene, derivation: str, with_rows: bool, sources: Sequence[str]) -> Report:
-    record, is_loaded = scene.record, scene.sample is None
+    record, is_loaded = scene.record, scene.is_loaded
     scene = scene if with_rows else replace(scene, sample=None)
     charts = [scene.fit_chart(), None if is_loaded else cost_chart([scene.history])]
     charts += [scene.residual_chart(), scene.shape_chart()] if scene.is_a_fit else []

@@ -9,7 +9,7 @@ from downslope.calculus.printing import text
 from downslope.calculus.source import python
 from downslope.calculus.tree import Expr, Sym, symbols
 from downslope.descent.runs import Run
-from downslope.messages import first_few, plain
+from downslope.messages import Message, first_few, plain
 from downslope.results.glimpse import MOST_PARAMETERS, spread_out
 from downslope.results.terrain import View
 from downslope.results.valleys import Valleys
@@ -31,6 +31,9 @@ def minima_report(valleys: Valleys, expr: Expr | None, remarks: list[str], deriv
     playground = None if expr is None else _playground(valleys, expr, variables_of(expr, valleys.names))
     runs = [valleys.runs[place] for place in spread_out(len(valleys.runs), _MOST_CURVES)]
     charts = [cost_chart([run.history for run in runs])] + ([] if playground else [_paths_chart(valleys, runs)])
+    introduction = say("invitation" if playground else "no_playground_function")
+    if playground and len(playground["paths"]) < len(valleys.runs):
+        introduction += str(Message("playground.gap")) + say("some_starts", count=len(playground["paths"]))
     return Report(
         title=say("minima_heading", names=first_few(valleys.names, 4)),
         status=valleys.status,
@@ -40,7 +43,7 @@ def minima_report(valleys: Valleys, expr: Expr | None, remarks: list[str], deriv
         statistics=[],
         remarks=remarks + [say("some_starts", count=len(runs))] * (len(runs) < len(valleys.runs)),
         charts=charts,
-        introduction=say("invitation" if playground else "no_playground_function"),
+        introduction=introduction,
         playground=playground,
         derivation=derivation,
     )

@@ -103,7 +103,7 @@ class MapPanel extends Panel {
     for (const { theta, valley } of data.paths ?? []) {
       const [x, y] = transposed(theta.map((each) => this.place(each)));
       const role = `recorded ${valley === null ? "lost" : `valley-${valley % 6}`}`;
-      this.add("line", role, x, y, this.ground);
+      this.add("line", role, x, y, this.ground).style.strokeOpacity = clamp(80 / data.paths.length, 0.15, 1);
       this.add("dots", `${role} small`, x.slice(0, 1), y, this.ground);
     }
     (data.minima ?? (hasFloor ? [best] : [])).forEach((theta, number) => {

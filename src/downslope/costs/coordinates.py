@@ -1,5 +1,6 @@
 """The user's view of a point in the basis: raw or standardised coefficients, and the size of an error in them."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -104,7 +105,8 @@ class Coordinates:
 
     def slopes_size(self, point: Floats) -> float:
         """‖Dθ‖."""
-        return float(np.linalg.norm(self.spreads * self.basis.uncentred(point)))
+        slopes = self.spreads * (point if self.basis.terms.degree == 1 else self.basis.uncentred(point))
+        return math.sqrt(slopes @ slopes)
 
     def slopes_gain(self, whitener: Floats) -> float:
         """The most that ‖Dθ‖ changes when the predictions change by a root mean square of 1."""

@@ -77,7 +77,7 @@ class Terms:
         """Where the terms stand that are stored as numbers: the constant, then the powers."""
         return np.concatenate([[0], self.powers.ravel()])
 
-    @property
+    @cached_property
     def size(self) -> int:
         return len(self.names) + 1
 
@@ -123,7 +123,7 @@ class Basis:
     def with_plain_target(self) -> "Basis":
         return self.with_target(0, 1)
 
-    @property
+    @cached_property
     def offsets(self) -> Floats:
         """The shifts in scaled units."""
         return self.shift * self.scale
@@ -198,14 +198,14 @@ class Basis:
     def uncentred_products(self, products: Floats) -> Floats:
         """Products of something with the powers of x·scale, from its products with the terms: `centred`, transposed."""
         result, offset = products.copy(), self._offset(products)
-        for lower, higher in reversed(self._horner_steps()):
+        for lower, higher in reversed(self._horner_steps):
             result[higher] += (result[0] if lower is None else result[lower]) * offset
         return result
 
     def _shifted(self, coefficients: Any, sign: int) -> Any:
         result = coefficients.copy()
         offset = sign * self._offset(result.high if isinstance(result, Doubled) else result)
-        for lower, higher in self._horner_steps():
+        for lower, higher in self._horner_steps:
             carried = result[higher] * offset
             if lower is None:
                 result[0] = result[0] + (carried.sum() if isinstance(carried, Doubled) else carried.sum(axis=0))
@@ -216,6 +216,7 @@ class Basis:
     def _offset(self, like: Floats) -> Floats:
         return self.offsets[:-1].reshape(-1, *[1] * (like.ndim - 1))
 
+    @cached_property
     def _horner_steps(self) -> list[tuple[Indices | None, Indices]]:
         """Taylor's shift from p(t) to p(t + offset): each step adds offset × a coefficient to the next lower one."""
         places, degree = [None, *self.terms.powers], self.terms.degree

@@ -9,6 +9,7 @@ import numpy as np
 
 from downslope.calculus.program import Program, gradient_of, has_kinks, second_derivatives
 from downslope.calculus.tree import Expr, Sym
+from downslope.costs.poles import Poles
 from downslope.messages import InputError
 from downslope.rows.doubled import ROUNDING, Floats
 
@@ -25,12 +26,16 @@ class Surface(Protocol):
     def rounding(self, theta: Floats, cost: float) -> tuple[float, Floats]:
         """How far rounding may have moved the cost, and each entry of the gradient."""
 
+    def pole_along(self, theta: Floats, move: Floats, slope: float) -> float | None:
+        """The share of `move` at which it is known to meet a pole. `slope` is the size of the cost's along it."""
+
 
 class ExpressionSurface:
     def __init__(self, expr: Expr, variables: Sequence[Sym]) -> None:
         self.expr, self.variables, self.smooth = expr, variables, not has_kinks(expr)
         self.gradient = gradient_of(expr, variables)
         self._first = Program([expr, *self.gradient], variables)
+        self._poles = Poles(expr, variables, self._steepness)
 
     def __call__(self, theta: Floats) -> tuple[float, Floats]:
         cost, *gradient = self._first(list(theta))
@@ -50,6 +55,13 @@ class ExpressionSurface:
     def rounding(self, theta: Floats, cost: float) -> tuple[float, Floats]:
         of_cost, *of_gradient = self._first.rounding(list(theta))
         return float(of_cost), np.array(of_gradient)
+
+    def _steepness(self, theta: Floats, move: Floats) -> float:
+        cost, gradient = self(theta)
+        return float(abs(gradient @ move) - 8 * self.rounding(theta, cost)[1] @ np.abs(move))
+
+    def pole_along(self, theta: Floats, move: Floats, slope: float) -> float | None:
+        return self._poles.first(theta, move, slope)
 
 
 class FunctionSurface:
@@ -82,3 +94,6 @@ class FunctionSurface:
 
     def rounding(self, theta: Floats, cost: float) -> tuple[float, Floats]:
         return 4 * ROUNDING * abs(cost), np.zeros_like(theta)
+
+    def pole_along(self, theta: Floats, move: Floats, slope: float) -> float | None:
+        return None

@@ -110,7 +110,11 @@ class Landscape:
         # Only a kink can make a cost exactly level from some point on. Any other has faded below what floats can hold.
         slopes = np.abs(run.history.gradient)
         faded = np.any((slopes > 0) & (slopes < 1e-100), axis=0) & (theta != 0)
-        level = [ray for ray in rays if (self.surface.smooth or faded[ray != 0].all()) and self._levels_off(run, ray)]
+        level = [
+            ray
+            for ray in rays
+            if (self.surface.smooth or faded[ray != 0].all()) and self._levels_off(run, ray, search.start)
+        ]
         return replace(run, place=Place.LEVELS_OFF, involved=_places(level[0] != 0)) if level else None
 
     def _is_pole(self, run: Run, least: Floats) -> bool:
@@ -121,10 +125,10 @@ class Landscape:
                 return bool(near - run.cost > 1e-6 * abs(run.cost))
         return False
 
-    def _levels_off(self, run: Run, ray: Floats) -> bool:
-        """The cost came down along `ray`, and is level all the way on."""
+    def _levels_off(self, run: Run, ray: Floats, start: Floats) -> bool:
+        """The cost came down along `ray` from `start`, and is level all the way on."""
         noise = 8 * self.surface.rounding(run.point, run.cost)[0] + 1e-300
-        fall = self.surface(run.point - ray)[0] - run.cost
+        fall = self.surface(np.where(ray == 0, run.point, start))[0] - run.cost
         changes = [self.surface(run.point + ray * far)[0] - run.cost for far in (0.01, 0.1, 1, 10, 1000)]
         leaves = any(change > noise or change < -noise - 1e-12 * fall for change in changes)
         return fall > noise and not leaves and not math.isnan(changes[0])

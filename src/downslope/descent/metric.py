@@ -81,7 +81,7 @@ class Search:
     """The cost, the direction and the step size of one run, and the test that it can go no further.
 
     A step must meet Wolfe's conditions: the cost falls by a fair share of what the slope promised, and the slope has
-    flattened. A step that leaves the domain is halved like any other that is too long.
+    flattened. A step that leaves the domain, or jumps over a pole, is halved like any other that is too long.
     """
 
     def __init__(self, surface: Surface, start: Floats, extent: Floats, floor: float = BOTTOMLESS) -> None:
@@ -162,12 +162,16 @@ class Search:
         slope, fall = float(gradient * self._counted @ self._heading), before - after
         if abs(fall) <= 4 * (self._noise + ROUNDING * abs(before)):
             fall = self.rate * (self._slope + slope) / 2  # the trapezoid rule, from the slopes alone
-        if math.isfinite(after) and fall >= _SUFFICIENT * self.rate * self._slope:
-            if slope <= self.metric.flattened * self._slope or after < self.floor or any(abs(theta) > self.horizon):
-                return True
-            self._short = self.rate
-        else:
+        promised = self.rate * self._slope
+        if not (math.isfinite(after) and fall >= _SUFFICIENT * promised):
             self._long = self.rate
+        elif share := self.surface.pole_along(self._here[0], -self.rate * self._heading, promised):
+            self._long = share * self.rate
+            self._short *= self._short < self._long  # a shorter step may have crossed it unseen
+        elif slope <= self.metric.flattened * self._slope or after < self.floor or any(abs(theta) > self.horizon):
+            return True
+        else:
+            self._short = self.rate
         self._tries += 1
         stride = 2.0 ** max(self._tries - 3, 1)
         if self._long == math.inf:

@@ -31,11 +31,13 @@ from downslope.calculus.tree import (
     Sum,
     Sym,
     add,
+    chain_length,
+    has_name,
+    is_monomial,
     mul,
     rational,
     rough_value,
     unused_name,
-    walk,
 )
 from downslope.messages import Message
 
@@ -73,7 +75,7 @@ class Builder:
         while queue and not stop(queue[0]):
             if queue[0].join == "/":
                 factors = [Div(mul(factors), self._denominator(queue))]
-                if _chain_length(factors[0]) > MAX_DEPTH:
+                if chain_length(factors[0]) > MAX_DEPTH:
                     raise parse_error(self.text, 0, "too_deep", limit=MAX_DEPTH)
             elif not queue[0].join and queue[0].kind == "NUMBER" and isinstance(factors[-1], Num):
                 raise self._error(queue[0].atom, "two_numbers")
@@ -107,6 +109,8 @@ class Builder:
                 value = self._named(factor, queue)
             else:
                 value = self._scripted(self._atom(factor.atom), factor.scripts)
+        if isinstance(value, Pow) and queue and factor.runs_into(queue[0]) and not is_monomial(value):
+            self.note(Message("calculus.read_exponent", exponent=printing.text(value.exponent)))
         return Neg(value) if factor.negative else value
 
     def _needs_operand(self, operator: Factor, queue: _Queue) -> None:
@@ -285,6 +289,8 @@ class Builder:
             arg, outer = self._atom(enclosed.atom), enclosed.scripts
         elif name == "sqrt":
             arg = self._operand(queue)
+            if queue and not queue[0].join:
+                self.note(Message("calculus.read_root", radicand=printing.text(arg)))
         else:
             arg = self._product(queue, lambda after: bool(after.join) or after.kind not in ("NUMBER", "NAME"))
             if isinstance(arg, Mul):
@@ -357,7 +363,7 @@ class Builder:
             var = self._product(bottom, lambda after: after.kind == "PARTIAL")
             repeated = isinstance(var, Pow) and order in (2, 3) and rational(var.exponent) == order
             variables += [var.children[0]] * int(order or 1) if repeated else [var]
-        if bottom or len(variables) != order or not all(map(_has_name, variables)):
+        if bottom or len(variables) != order or not all(map(has_name, variables)):
             raise self._error(sign.atom, "derivative_form")
         return variables
 
@@ -378,15 +384,3 @@ class Builder:
         if any(after.join == "*" and after.kind != "PARTIAL" and not after.derivative_halves() for after in seen):
             self.note(Message("calculus.read_derivative", body=printing.text(body)))
         return body
-
-
-def _has_name(expr: Expr) -> bool:
-    return any(isinstance(node, Sym | Apply) for node in walk(expr))
-
-
-def _chain_length(expr: Expr) -> int:
-    """How deeply a/b*c/d… has nested."""
-    length = 0
-    while isinstance(expr, Div | Mul):
-        expr, length = expr.children[0], length + 1
-    return length

@@ -76,12 +76,12 @@ class Comparer:
 
     def difference(self, first: Expr, second: Expr, points: int = POINTS) -> Difference | None:
         """A point where both have a value and the values differ, or None if there seems to be none."""
-        random, both, agreed = Random(0), Add((first, second)), 0
+        random, counts, agreed = Random(0), _Counts(Add((first, second)), self.pinned), 0
         for attempt in range(_ATTEMPTS):
             stretching = attempt >= _ATTEMPTS // 2
             ranges = _RANGES + _WIDE_RANGES if stretching else _RANGES
             low, high = ranges[attempt % len(ranges)]
-            point = Point(self._whole_numbers(both, random, 1 + attempt % 3), _uniform(random, low, high), self.given)
+            point = Point(counts.draw(random, 1 + attempt % 3), _uniform(random, low, high), self.given)
             try:
                 found = self._at(point, first, second, _MAX_SPREAD if stretching else _USUAL_SPREAD)
             except NoValue:
@@ -97,10 +97,10 @@ class Comparer:
 
     def simplest(self, first: Expr, second: Expr, known: Difference) -> Difference:
         """A difference in numbers that are easy to check by hand, or else the `known` one."""
-        random, both = Random(0), Add((first, second))
+        random, counts = Random(0), _Counts(Add((first, second)), self.pinned)
         for attempt in range(24):
             choices = _EASY_VALUES[attempt // 8]
-            point = Point(self._whole_numbers(both, random, attempt % 8 // 3), _one_of(random, choices), self.given)
+            point = Point(counts.draw(random, attempt % 8 // 3), _one_of(random, choices), self.given)
             try:
                 if found := self._at(point, first, second, _USUAL_SPREAD):
                     return found
@@ -128,11 +128,15 @@ class Comparer:
             return Difference(point, a, b)
         raise NoValue
 
-    def _whole_numbers(self, both: Expr, random: Random, extra: int) -> dict[str, int]:
-        """Sizes big enough for every subscript that is written as a number, and indices within them."""
+
+class _Counts:
+    """Sizes big enough for every subscript that is written as a number, and indices within them."""
+
+    def __init__(self, both: Expr, pinned: Mapping[str, int]) -> None:
+        self.pinned = pinned
         written = [index for symbol, _ in symbols(both) for index in symbol.sub if isinstance(index, Num)]
         written += [node.low for node in walk(both) if isinstance(node, Sum) and isinstance(node.low, Num)]
-        least = max([1, *(int(index.value) for index in written)])
+        self.least = max([1, *(int(index.value) for index in written)])
         counted = {
             name
             for symbol, _ in symbols(both)
@@ -143,14 +147,20 @@ class Comparer:
         bound = {node.index for node in walk(both) if isinstance(node, Sum)}
         free = [name for name in free_indices(both) if name in counted | bound]
         sizes = list(dict.fromkeys([*limit_names(both), *(name for name in free if name in ("m", "n"))]))
-        whole = {name: least + random.randint(extra // 2, extra) for name in sizes if name not in ("i", "j", "k")}
-        for name in dict.fromkeys([*free, *sizes]):
-            if name not in whole:
-                whole[name] = self.pinned.get(name, random.randint(1, _last_index(both, name, whole)))
+        self.sizes = [name for name in sizes if name not in ("i", "j", "k")]
+        self.indices = {name: _ends(both, name) for name in (*free, *sizes) if name not in self.sizes}
+
+    def draw(self, random: Random, extra: int) -> dict[str, int]:
+        whole = {name: self.least + random.randint(extra // 2, extra) for name in self.sizes}
+        for name, ends in self.indices.items():
+            reached = [int(end.value) for end in ends if isinstance(end, Num)]
+            reached += [whole.get(end.name, 0) for end in ends if isinstance(end, Sym)]
+            last = max(reached, default=0) or min(whole.values(), default=3)
+            whole[name] = self.pinned.get(name, random.randint(1, max(1, last)))
         return whole
 
 
-def _last_index(both: Expr, index: str, sizes: dict[str, int]) -> int:
+def _ends(both: Expr, index: str) -> list[Expr | None]:
     """How far the j of θ_j runs: as far as θ's subscripts run anywhere else."""
     places = {
         (symbol.name, len(symbol.indices), place)
@@ -159,18 +169,17 @@ def _last_index(both: Expr, index: str, sizes: dict[str, int]) -> int:
         if each == Sym(index) and index not in bound
     }
 
-    def reach(expr: Expr, limits: dict[str, Expr | None]) -> list[int]:
+    def reach(expr: Expr, limits: dict[str, Expr | None]) -> list[Expr | None]:
         found = []
         if isinstance(expr, Sym):
             for place, each in enumerate(expr.indices):
                 end = limits.get(each.name, each) if isinstance(each, Sym) else each
                 if (expr.name, len(expr.indices), place) in places:
-                    found += [int(end.value)] if isinstance(end, Num) else []
-                    found += [sizes[end.name]] if isinstance(end, Sym) and end.name in sizes else []
+                    found.append(end)
         inner = {**limits, expr.index or "": expr.high} if isinstance(expr, Sum) else limits
         return found + [end for child in expr.children for end in reach(child, inner)]
 
-    return max(1, max(reach(both, {}), default=0) or min(sizes.values(), default=3))
+    return reach(both, {})
 
 
 def _uniform(random: Random, low: float, high: float) -> Callable[[], Fraction]:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
+from typing import cast
 
 from downslope.calculus import printing
 from downslope.calculus.errors import MAX_DEPTH, MAX_NODES, Unclear
@@ -79,6 +81,18 @@ class Definitions:
             fitting += [entry for entry in functions if "" in (use.label, _label(entry))]
         return fitting[0] if fitting else None
 
+    def partial(self, use: Sym | Apply) -> tuple[Sym | Apply, list[Sym]] | None:
+        """The head of f and the variables, if `use` is f_x, f_xy or f_x(a, b), and f is a function of them."""
+        name, _, letters = use.name.partition("_")
+        letters += use.label if isinstance(use, Apply) else "".join(map(printing.text, use.sub))
+        entry = self.find(Sym(name)) if letters else None
+        if entry is None or entry.body is None or _label(entry):
+            return None
+        source = entry.head if isinstance(entry.head, Apply) else entry.body
+        names = {printing.text(symbol): symbol for symbol, _ in symbols(source) if symbol.name not in INDEX_LETTERS}
+        parts = [letters] if letters in names else list(letters.replace(",", ""))
+        return (entry.head, [names[part] for part in parts]) if names.keys() >= set(parts) else None
+
     def unfold(self, use: Sym | Apply, inner: Callable[[Expr], Expr] = lambda body: body) -> Expr:
         """The definition of `use` with its arguments put in. `inner` is applied to the body first."""
         entry = self.find(use)
@@ -153,7 +167,7 @@ class _Writer:
             case Sym(name, (), ()) if name in self.bound:
                 return expr
             case Sym() | Apply():
-                return self._name(expr)
+                return self._partial(expr) or self._name(expr)
             case Add(terms) if Dots() in terms:
                 return Add(tuple(self.write(_left_out(terms, at) if t == Dots() else t) for at, t in enumerate(terms)))
             case Dots():
@@ -171,6 +185,23 @@ class _Writer:
     def _is_function(self, symbol: Sym) -> bool:
         entry = self.definitions.find(symbol)
         return entry is not None and isinstance(entry.head, Apply)
+
+    def _partial(self, use: Sym | Apply) -> Expr | None:
+        if not (found := self.definitions.partial(use)):
+            return None
+        head, variables = found
+        meaning = reduce(lambda body, var: Deriv(var, body), variables, cast(Expr, head))
+        written = printing.text(replace(use, args=head.children) if isinstance(use, Apply) else use)
+        self.note(Message("calculus.read_partial", written=written, meaning=printing.text(meaning)))
+        if isinstance(use, Sym) or isinstance(head, Sym) or use.args == head.args:
+            return self.write(meaning)
+        if len(use.args) != len(head.args):
+            raise Unclear("calculus.argument_count", use=printing.text(use), head=printing.text(head))
+        # f_x(a, b) is the slope at that point, whatever a and b are.
+        points = {arg: Sym(f"#{self.points + place}") for place, arg in enumerate(head.args, 1)}
+        self.points += len(points)
+        at = self.write(replace(head, args=tuple(map(Named, points.values(), use.args))))
+        return reduce(lambda body, var: Deriv(points[var], body), variables, at)
 
     def _name(self, use: Sym | Apply) -> Expr:
         entry = self.definitions.find(use)
@@ -242,6 +273,8 @@ class _Writer:
         call = body
         while isinstance(call, Prime):
             call = call.body
+        if isinstance(call, Sym | Apply) and (partial := self._partial(call)):
+            return partial  # f′ₓ is another way to write fₓ
         if isinstance(call, Apply | Call) and len(call.children) == 1 and self._takes_a_number(call):
             # f′(a) is the slope of f at a, whatever a is.
             self.points += 1

@@ -58,6 +58,9 @@ _RELATION = re.compile(
 _DERIVATIVE = re.compile(r"∂|\\partial|(?<![A-Za-z])d\w* ?/ ?d|frac\s*\{?(\\mathrm\{)?d|'")
 _LEADING = re.compile(r"(?:[\s,;]|[:.](?![=\d])|\\q?quad|\\[,; ])+")
 _TRAILING = re.compile(r"(?:[\s,;:?\"“”]|(?<!\.)\.(?!\.)|\\q?quad|\\[,; ])++\Z")
+_ANNOTATION = re.compile(r"(?m)(?<!\\)[(\[]([A-Za-z]{3,})[)\]](?= *(?:[.,;]? *$|\\\\|\$|#))")
+_OPERAND = re.compile(r"(?:[-+*/^=]|\b[a-z]+\(|\b[A-Z]\() *([A-Za-z]++)|(?<![A-Za-z])([A-Za-z]++)(?= *[-+*/^=_])")
+_AWAITING = re.compile(rf"(?:[-+*/^=_√]|\\(?:cdot|times)|\b(?:{'|'.join(SPELLINGS)})) *\Z")
 _CONDITION = re.compile(r"(?i)(\b(when|if|at)|当|如果|若)[ $\\(]*$")
 
 
@@ -88,6 +91,7 @@ def statements(original: str) -> list[Statement]:
     text = re.sub(r"(?<![\\\d])%.*" if is_latex else r"(?m)^ *%.*", _blank, folded)
     text = _NEVER_MATHS.sub(_blank, text)
     text = CASES.sub(lambda found: re.sub(r"\S", "0", found[0]), text)  # its & and \\ are no layout of the page
+    text = _mark_annotations(text)
     only_delimited = r"\documentclass" in folded
     starts = [0, *(found.end() for found in re.finditer("\n", folded))]
     marked, inline = _mark(text, only_delimited)
@@ -108,12 +112,27 @@ def statements(original: str) -> list[Statement]:
             aside = mentioned and bool((before + after).strip(" " + _BREAK))
             aside &= not (ends_line and _DERIVATIVE.search(marked[start:end]))
         bare_remark = after.lstrip(" ").startswith(_PROSE) and not re.search(r"\$|\\text", folded[line_start:line_end])
-        found.append(Statement(formulas, aside, original[end:line_end].strip() if bare_remark else ""))
+        found.append(Statement(formulas, aside, original[end:line_end].strip(" \t&\\") if bare_remark else ""))
     return found
 
 
 def _blank(found: re.Match[str], filler: str = " ") -> str:
     return re.sub("[^\n]", filler, found[0])
+
+
+def _mark_annotations(text: str) -> str:
+    """Mark a bracketed word that ends a line, such as (simplify), unless the notes calculate with that word."""
+    operands = {found[1] or found[2] for found in _OPERAND.finditer(_ANNOTATION.sub(" ", text))} - {*SPELLINGS, "sum"}
+    letters = set(re.findall(r"(?<![A-Za-z])[A-Za-z]{1,2}(?![A-Za-z])", text))
+    letters = set("".join(letters & operands)) | letters
+
+    def annotation(found: re.Match[str]) -> str:
+        word, before = found[1], text[max(0, found.start() - 20) : found.start()]
+        is_product = len(word) <= 4 and letters.issuperset(word)
+        is_maths = word in operands or word in GREEK or is_product or _AWAITING.search(before)
+        return found[0] if is_maths else _blank(found, _PROSE)
+
+    return _ANNOTATION.sub(annotation, text)
 
 
 def _is_display(text: str, start: int, end: int) -> bool:

@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import replace
 
 from downslope.calculus.alphabet import GREEK, fold
-from downslope.calculus.definitions import Definitions
 from downslope.calculus.document import Statement
 from downslope.calculus.errors import ParseError
 from downslope.calculus.functions import SPELLINGS
@@ -41,10 +40,10 @@ def notation_of(found: list[Statement]) -> Notation:
     return replace(Notation.of(joined, functions=functions, defined=defined - functions), euler=euler)
 
 
-def limits_of(found: list[Statement], notation: Notation) -> Definitions:
-    """No definitions yet, but the limits for a Σ that gives none."""
-    readable: list[Expr] = []
+def readable(found: list[Statement], notation: Notation) -> list[Expr]:
+    """Every formula that can be read, as it is usually read."""
+    trees: list[Expr] = []
     for formula in (formula for statement in found if not statement.aside for formula in statement.formulas):
         with suppress(ParseError):
-            readable.append(parse(formula.text, notation=notation))
-    return Definitions.around(readable)
+            trees.append(parse(formula.text, notation=notation))
+    return trees

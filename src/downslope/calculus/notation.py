@@ -15,6 +15,8 @@ _COMMAND = re.compile(r"\\(?:mathit|textit|texttt|operatorname)\{[^{}]*\}|\\[A-Z
 class Notation:
     names: frozenset[str] = frozenset()
     """Names to take exactly as they are, such as a table's columns."""
+    data: frozenset[str] = frozenset()
+    """In a hypothesis, the names that are data."""
     functions: frozenset[str] = frozenset()
     """Functions that the writer defines."""
     defined: frozenset[str] = frozenset()
@@ -35,13 +37,22 @@ class Notation:
 
     @classmethod
     def of(
-        cls, text: str, *, names: Iterable[str] = (), functions: Iterable[str] = (), defined: Iterable[str] = ()
+        cls,
+        text: str,
+        *,
+        names: Iterable[str] = (),
+        data: Iterable[str] = (),
+        functions: Iterable[str] = (),
+        defined: Iterable[str] = (),
     ) -> "Notation":
         text = fold(text)
         exact, own = frozenset(names), frozenset(defined)
         uses_euler = re.search(r"(?<![A-Za-z]{3})e\}?\s*(\^|\*\*|[ˣᵗ⁻])|(ln|log)\W{0,2}e\b", text)
+        # Beside exp, e is the constant too, except among a hypothesis's parameters a, b, c, d, e.
+        uses_euler = uses_euler or (None if data else re.search(r"\bexp\b", text))
         return cls(
             names=exact,
+            data=frozenset(data),
             functions=frozenset(functions),
             defined=own,
             words=frozenset(re.findall("[A-Za-z]+", _COMMAND.sub(" ", text))),
@@ -51,6 +62,11 @@ class Notation:
             raised_rows=bool(re.search(r"y\^\{?i|\^\{?\(i\)|_\{?\w\}?\^\{?i|[yⱼ]ⁱ", text)),
             euler=bool(uses_euler) and "e" not in exact | own,
         )
+
+    def coefficient_in(self, word: str) -> str | None:
+        """The b of bx, or the b1 of b1x, where x is data."""
+        found = re.fullmatch(r"([A-Za-z](?:0|[1-9][0-9]{0,5})?)([A-Za-z][0-9]*)", word)
+        return found[1] if found and found[2] in self.data and word not in self.defined else None
 
     def is_product(self, letters: str) -> bool:
         """Whether a run of Latin letters is so many one-letter names, side by side."""

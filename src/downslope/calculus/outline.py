@@ -20,6 +20,11 @@ class Factor:
     def kind(self) -> str:
         return kind_of(self.atom)
 
+    def runs_into(self, after: "Factor") -> bool:
+        """Whether this ends in an exponent with no brackets, and `after` follows with no gap or sign: e^2x."""
+        last = self.scripts[-1].children[-1] if self.scripts else None
+        return isinstance(last, Token) and not after.join and last.end_pos == place_of(after.atom)
+
     def derivative_halves(self) -> tuple[deque["Factor"], deque["Factor"]] | None:
         """What is above and below the line, if this is a stacked derivative or a bracketed (d/dx)."""
         if self.kind == "fraction":

@@ -72,6 +72,12 @@ def _meaning(name: str) -> Expr:
     return formula_in(FUNCTIONS[name].meaning, _U)
 
 
+@lru_cache(maxsize=4096)
+def _routine(context: Any, name: str, arg: Any) -> Any:
+    """Neighbouring steps are compared at the same points, and so ask for the same values."""
+    return getattr(context, name)(arg)
+
+
 class Evaluator:
     """`spread` is the most orders of magnitude by which any number so far has strayed from 1."""
 
@@ -102,6 +108,8 @@ class Evaluator:
                 return -self.value(arg)
             case Div(top, bottom):
                 return self._divided(self.value(top), self.value(bottom))
+            case Pow(Const("e"), exponent):
+                return self._call("exp", self.value(exponent))
             case Pow(base, exponent):
                 return self._power(self.value(base), self.value(exponent))
             case Call(name, arg):
@@ -196,7 +204,7 @@ class Evaluator:
         if name in ("exp", "sinh", "cosh", "tanh"):
             self._reach(arg if name == "tanh" else arg / 2)
         self.budget.spend(5 * self.cost)
-        return self._measured(abs(arg) if name == "abs" else getattr(self.mp, function.routine or name)(arg))
+        return self._measured(abs(arg) if name == "abs" else _routine(self.mp, function.routine or name, arg))
 
     def _sum(self, total: Sum) -> Any:
         index, first, last = total.range

@@ -184,7 +184,7 @@ def hypothesis_problem(
 ) -> Problem:
     """The cost of any hypothesis. Its data are the `columns` or, with none, the names x, x1, x2, …"""
     notes: list[Message] = []
-    notation = _notation(formula, wrt, columns or ())
+    notation = _notation(formula, wrt, columns or (), data=columns or ("x",))
     hypothesis = _complete(parse(formula, notation=notation, note=notes.append), notes)
     indices = free_indices(hypothesis)
     names = list(dict.fromkeys(symbol for symbol, _ in symbols(hypothesis) if symbol.name not in indices))
@@ -200,7 +200,9 @@ def hypothesis_problem(
     if len({name.name for name in parameters}) == 1:  # b1, b2, … go by their numbers, wherever they stand
         parameters.sort(key=lambda name: [rational(index) or 0 for index in name.sub])
     if not features:
-        raise InputError("derive.no_data") if columns is None else InputError("derive.no_column", names=columns[:12])
+        if columns is None:
+            raise InputError("derive.no_data")
+        raise InputError("derive.no_column", names=columns[:12], read=[python(name) for name in names[:12]] or "-")
     if not parameters:
         raise InputError("derive.no_parameter")
     for var in named:
@@ -228,9 +230,9 @@ def _regression_problem(
     return Problem(head, variables, definitions, cast, _distinct(notes))
 
 
-def _notation(formula: str, wrt: Sequence[str], columns: Sequence[str] = ()) -> Notation:
+def _notation(formula: str, wrt: Sequence[str], columns: Sequence[str] = (), data: Sequence[str] = ()) -> Notation:
     words = [name.strip() for name in wrt if re.fullmatch(r"\s*[A-Za-z]+\s*", name)]
-    return Notation.of(formula, names=columns, defined=words)
+    return Notation.of(formula, names=columns, data=data, defined=words)
 
 
 def _named_variables(wrt: Sequence[str], notation: Notation) -> list[Sym]:

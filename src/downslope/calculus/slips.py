@@ -8,7 +8,6 @@ from downslope.calculus.compare import Comparer, Difference
 from downslope.calculus.errors import Unclear
 from downslope.calculus.printing import text
 from downslope.calculus.tree import (
-    ZERO,
     Add,
     Call,
     Deriv,
@@ -51,7 +50,7 @@ def name_slip(
     decimals = any(isinstance(node, Num) and node.value.denominator > 1 for node in walk(later))
     if decimals and abs(found.first - found.second) < 0.01 * abs(found.first):
         return Message("check.rounded")
-    return Message("check.equation") if later == ZERO else None
+    return None
 
 
 def _repairs(earlier: Expr, later: Expr, right: Expr, found: Difference) -> Iterator[_Repair]:

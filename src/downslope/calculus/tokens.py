@@ -25,6 +25,7 @@ _SPACE = re.compile(
     r"|\\(?:left|right)(?![A-Za-z])\.?|\\(?:mathbf|boldsymbol|bm|vec|mathcal)(?![A-Za-z{]))+"
 )
 _SMALL_RUN = re.compile(f"[{''.join(LOWERED.values())}]+|[{''.join(RAISED.values())}]+")
+_RAISED = re.compile(rf"\s*(\^|\*\*|[{''.join(RAISED.values())}])")
 _ACCENT = re.compile(r"\\(?:wide)?(hat|bar|tilde|overline)\s*(?:\{\s*(\\?[^\W\d_]+)\s*\}|(\\[A-Za-z]+|[^\W\d_]))")
 _STYLED = re.compile(
     r"\\(math(?:it|rm|bf|cal|sf)|text(?:it|rm|tt)?|operatorname|boldsymbol|bm|vec)\s*\{((?:\\[a-z]+\{\}|\\.|[^{}\\])+)\}"
@@ -223,8 +224,10 @@ class _Scanner:
             self._function("sigmoid", length)
         elif name == "π" and not sub:
             self._emit("NAME", length, PI)
-        elif name == "e" and self.notation.euler and not sub and self.text[self.at + length :][:1] != "_":
-            self._emit("NAME", length, E)
+        elif name == "e" and not (sub or own) and self.text[self.at + length :][:1] != "_":
+            if name not in self.notation.defined and not _RAISED.match(self.text, self.at + length):
+                self.note(Message("calculus.read_euler" if self.notation.euler else "calculus.read_e"))
+            self._emit("NAME", length, E if self.notation.euler else Sym(name, spelling=spelling))
         else:
             in_exponent = own and self._follows("SUP") and self._bracket_after(length)
             self._emit("CALL" if in_exponent else "NAME", length, Sym(name, sub, spelling=spelling))
@@ -250,6 +253,8 @@ class _Scanner:
             self._function(*((word, len(word)) if word in SPELLINGS else (head, len(head))))
         elif head in ("sum", "Sum", "prod") and re.fullmatch(r"(_\w?)?", rest):
             self._emit("CALL" if self.text.startswith("(", self.at + len(head)) else "BIG", len(head))
+        elif head in notation.functions and re.fullmatch("_[xyz]{2,3}", rest):
+            self._name(head, len(word), tuple(map(Sym, rest[1:])))
         elif word in ("xi", "yi") and {"yi", "sum"} <= notation.words:
             self._name(word[0], 2, (Sym("i"),))
         elif head in GREEK and _is_subscript(rest, notation) and (len(head) > 3 or not notation.latex):
@@ -258,6 +263,10 @@ class _Scanner:
             self._single(word)
         elif len(head) > 1 and (glued := self._glued_function(head)):
             self._function(glued, len(glued)) if head.startswith(glued) else self._letter(head[0], 1)
+        elif coefficient := notation.coefficient_in(word):
+            product = f"{coefficient}·{word.removeprefix(coefficient)}"
+            self.note(Message("calculus.read_product", letters=word, product=product))
+            self._letter(word[0], 1)
         elif head and _is_subscript(rest, notation) and self._splits(head):
             self.letters_until = self.at + len(head)
             self._single(word)

@@ -325,3 +325,20 @@ def substitute(expr: Expr, changes: Mapping[Expr, Expr]) -> Expr:
     if isinstance(changed, Sym) and isinstance(vector := changes.get(Sym(changed.name)), Sym):
         return Sym(vector.name, vector.sub + changed.sub, vector.row + changed.row)
     return changed
+
+
+def has_name(expr: Expr) -> bool:
+    return any(isinstance(node, Sym | Apply) for node in walk(expr))
+
+
+def is_monomial(power: Pow) -> bool:
+    """Nobody means x^(2y) by x^2y."""
+    return isinstance(power.exponent, Num) and has_name(power.base)
+
+
+def chain_length(expr: Expr) -> int:
+    """How deeply a/b*c/d… has nested."""
+    length = 0
+    while isinstance(expr, Div | Mul):
+        expr, length = expr.children[0], length + 1
+    return length

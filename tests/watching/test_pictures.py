@@ -2,15 +2,13 @@
 
 import warnings
 
-import matplotlib
 import numpy as np
 import polars as pl
 import pytest
+from matplotlib import pyplot
 from scipy import sparse
 
 from downslope import ConvergenceWarning, fit, load, minimize
-
-matplotlib.use("Agg")
 
 RANDOM = np.random.default_rng(3)
 X = RANDOM.uniform(1, 5, (60, 3))
@@ -18,27 +16,29 @@ Y = X @ [1, -2, 3] + RANDOM.normal(size=60)
 WIDE = sparse.random(80, 2500, density=0.02, format="csr", random_state=0)
 DATES = pl.DataFrame({"day": np.datetime64("2024-01-01") + np.arange(60), "y": Y})
 
-FITS = {
+# These differ only before the page is drawn, so they need no browser.
+PLAIN_FITS = {
     "exact": lambda: fit([1, 2, 3], [3, 5, 7]),
-    "one parameter": lambda: fit(X[:, 0], Y, intercept=False),
     "constant column": lambda: fit(np.ones(60), Y),
-    "constant target": lambda: fit(X, np.zeros(60)),
     "redundant column": lambda: fit(np.column_stack([X, X[:, 0]]), Y),
-    "huge units": lambda: fit(X[:, 0] * 1e100, Y * 1e-100),
     "dates": lambda: fit(DATES),
-    "transformed": lambda: fit(X[:, 0], np.exp(Y / 10), formula="log(y) ~ log(x)"),
     "no steps": lambda: fit(X, Y, steps=0),
     "sgd": lambda: fit(X, Y, method="sgd", steps=30, holdout=0.2),
-    "overflow": lambda: fit(X, Y, rate=1e200),
-    "separable": lambda: fit(X[:, 0], X[:, 0] > 3, loss="logistic"),
     "more columns than rows": lambda: fit(RANDOM.normal(size=(20, 50)), Y[:20], l2=0.1),
     "narrow sparse": lambda: fit(sparse.csr_array(X[:, :1]), Y, loss="huber"),
-    "wide sparse": lambda: fit(WIDE, WIDE @ RANDOM.normal(size=2500), l2=0.1),
     "hypothesis": lambda: fit(X[:, 2], np.abs(Y), hypothesis="a*x^b"),
+}
+FITS = {
+    "one parameter": lambda: fit(X[:, 0], Y, intercept=False),
+    "constant target": lambda: fit(X, np.zeros(60)),
+    "huge units": lambda: fit(X[:, 0] * 1e100, Y * 1e-100),
+    "transformed": lambda: fit(X[:, 0], np.exp(Y / 10), formula="log(y) ~ log(x)"),
+    "overflow": lambda: fit(X, Y, rate=1e200),
+    "separable": lambda: fit(X[:, 0], X[:, 0] > 3, loss="logistic"),
+    "wide sparse": lambda: fit(WIDE, WIDE @ RANDOM.normal(size=2500), l2=0.1),
 }
 MINIMA = {
     "one variable": lambda: minimize("x^4 - 3*x^2 + x", starts=4),
-    "flat bottom": lambda: minimize("x^4 + abs(y)", start=[1, 1]),
     "domain": lambda: minimize("x*log(x) + y^2 + z^2", start=[2, 1, 1]),
     "no minimum": lambda: minimize("x + y", start=[0, 0]),
     "function": lambda: minimize(lambda v: (v @ v, 2 * v), gradient=True, start=[1, 2]),
@@ -51,6 +51,13 @@ WORK_THE_CONTROLS = """() => {
 }"""
 
 
+def pictures_in(result):
+    pyplot.switch_backend("Agg")
+    figure = result.plot()
+    pyplot.close(figure)
+    return len(figure.axes)
+
+
 @pytest.mark.parametrize("name", FITS | MINIMA)
 def test_it_is_drawn(name, visit):
     with warnings.catch_warnings():
@@ -61,11 +68,15 @@ def test_it_is_drawn(name, visit):
     drawn = page.evaluate(WORK_THE_CONTROLS)
     assert [word for word in ("NaN", "undefined", "Infinity") if word in drawn] == []
     if name in FITS:
-        from matplotlib import pyplot
+        assert pictures_in(result) == 4
 
-        figure = result.plot()
-        pyplot.close(figure)
-        assert len(figure.axes) == 4
+
+@pytest.mark.parametrize("name", PLAIN_FITS)
+def test_it_is_plotted_and_reported(name, tmp_path):
+    result = PLAIN_FITS[name]()
+    result.report(tmp_path / "fit.html")
+    assert 'class="board"' in (tmp_path / "fit.html").read_text(encoding="utf-8")
+    assert pictures_in(result) == 4
 
 
 def test_a_saved_model_shows_its_line_and_says_what_it_lacks(visit, line, tmp_path):

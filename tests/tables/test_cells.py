@@ -26,6 +26,9 @@ def days(*parts):
         (["1'234.5", "12,34,567", "1,234"], [1234.5, 1234567, 1234]),
         (["7%", "0.7 %", "-110%"], [0.07, 0.007, -1.1]),
         (["−3", "4-", "１２．５"], [-3, -4, 12.5]),
+        (["0", "0.0", "0", "5%"], [0, 0, 0, 0.05]),
+        ([" $ -   ", "$-", " $ 1,200.00 ", "15", "USD 3"], [0, 0, 1200, 15, 3]),
+        (["- €", "7,25 €", "12,- €"], [0, 7.25, 12]),
         (["1200元", "1,300元"], [1200, 1300]),
     ],
 )
@@ -67,7 +70,12 @@ def test_a_mark_that_only_a_late_row_settles(write, either_way):
         (["1.5", "2.5", "3,5"], "line 4 of a.csv has '3,5'"),
         (["1", "2", "10²"], "has '10²'"),
         (["1", "2", "5$3"], "has '5$3'"),
-        (["$1", "€2"], "mixes units ($, €)"),
+        (["$1", "€2"], "holds numbers in $, but line 3 of a.csv has '€2'"),
+        (["5%", "10%", "15"], "holds percentages, but line 4 of a.csv has '15'"),
+        (["5", "10%", "15"], "holds plain numbers, but line 3 of a.csv has '10%'"),
+        (["5%"] * 900 + ["0.5"] * 800, "line 902 of a.csv has '0.5'"),
+        (["0.5"] * 900 + ["5%"], "line 902 of a.csv has '5%'"),
+        (["0.5"] * 900 + ["$5"] * 900 + ["£5"], "line 1802 of a.csv has '£5'"),
         (["1", "2", "-inf"], "infinite in line 4"),
         (["2020-01-31", "2020-02-01", "2020-02-30"], "holds dates, but line 4"),
         (["31/01/2020", "30/01/2020", "01/31/2020"], "holds dates, but line 4"),
@@ -107,6 +115,7 @@ def test_a_likely_code_for_missing_is_pointed_out(write):
     [
         *("%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%d %b %Y", "%B %d, %Y", "%d-%b-%y"),
         *("%Y年%m月%d日", "%Y-%m-%dT%H:%M:%SZ", "%m/%d/%Y %I:%M %p", "%Y-%m-%d %H:%M:%S.%f", "%Y-%m", "%b %Y"),
+        *("%b-%y", "%B-%y"),
     ],
 )
 def test_dates_agree_with_strptime(write, form):
@@ -130,6 +139,30 @@ def test_day_or_month_first(write, either_way):
     result = read(write(column([*cells, "13/04/2024"])))
     assert result.columns["x"][0] == days(2024, 2, 1)
     assert "01/02/2024 is 2024-02-01" in result.notes
+
+
+@pytest.mark.parametrize("form", ["%y-%m-%d", "%y/%m/%d", "%y.%m.%d"])
+@pytest.mark.parametrize("offsets", [range(3), range(0, 900, 3), random.Random(3).sample(range(500), 200)])
+def test_a_year_that_may_come_first(write, either_way, form, offsets):
+    cells = [(datetime(2024, 1, 4) + timedelta(offset)).strftime(form) for offset in offsets]
+    assert "could have the year first or last. Say which with --date-order ymd" in refusal(write(column(cells)))
+    assert read("a.csv", date_order="ymd").columns["x"] == [days(2024, 1, 4) + offset for offset in offsets]
+
+
+def test_a_short_year_that_plainly_comes_last(write, either_way):
+    cells = [(datetime(2020, 1, 4) + timedelta(offset)).strftime("%d-%m-%y") for offset in range(40)]
+    assert read(write(column(cells))).columns["x"] == [days(2020, 1, 4) + offset for offset in range(40)]
+
+
+def test_a_short_year_in_the_future_gets_a_caution(write, either_way):
+    notes = read(write(column(["1/13/85"] * 900 + ["1/13/68"]))).notes
+    assert "'1/13/68' in column 'x' (line 902 of a.csv) is read as 2068-01-13, which is in the future" in notes
+    assert "future" not in read(write(column(["1/13/85", "1/13/20", "1/13/2068"]))).notes
+
+
+def test_months_are_told_from_days_with_no_year(write):
+    assert "Feb-20 is 2020-02-01" in read(write(column(["Jan-20", "Feb-20", "Mar-20"]))).notes
+    assert read(write(column(["Jan-20", "Jan-21", "Jan-22"] * 2))).table.schema.features[0].kind == "category"
 
 
 @pytest.mark.parametrize("cells", [["18:00", "19:00"], ["18.00.00", "19.00.00"], ["1.2.10", "1.3.11"], ["1-2", "3-5"]])

@@ -69,6 +69,34 @@ def test_na_among_codes_is_a_level(write, either_way):
     assert read("a.csv", na="NA").table.rows_dropped == 200
 
 
+@pytest.mark.parametrize(
+    ("cells", "levels"),
+    [
+        (["North", "South"] * 298 + ["NORTH", "Ｎｏｒｔｈ", "south.", "North"], ("North", "South")),
+        (["TRUE", "TRUE", "True", "FALSE", "false", "false"] * 100, ("TRUE", "false")),
+        (["Yes", "No", "No", "no"] * 150, ("No", "Yes")),
+        (["Y", "Y", "y", "N", "N", "n"] * 100, ("N", "Y")),
+        (["NY", "NY", "ny", "CA"] * 150, ("CA", "NY")),
+    ],
+)
+def test_spellings_are_merged_under_the_commonest(write, either_way, cells, levels):
+    result = read(write(table(g=cells, x=["", *ROWS[1:]])))
+    assert result.table.schema.features[0].levels == levels
+    assert [level[0].lower() for level in result.columns["g"]] == [c[0].lower().replace("ｎ", "n") for c in cells[1:]]
+    assert "In 'g', spellings of one level are merged" in result.notes
+
+
+@pytest.mark.parametrize("codes", [("A", "B", "a"), ("AA", "Aa", "aa"), ("AABb", "AaBb", "aabb"), ("MW", "kW", "mW")])
+def test_codes_keep_their_case(write, either_way, codes):
+    result = read(write(table(g=codes * 200)))
+    assert result.columns["g"] == list(codes * 200)
+    assert "codes that differ only in case" in result.notes
+
+
+def test_spellings_of_a_target_of_two_labels(write, either_way):
+    assert read(write(table(y=["yes", "yes", "YES", "no"] * 150)), target="y", labels=True).columns["y"] == [1, 1, 1, 0] * 150
+
+
 def test_ten_rows_a_level_are_enough(write):
     assert len(read(write(table(c=[f"n{i // 10}" for i in ROWS]))).table.schema.features[0].levels) == 60
 

@@ -58,6 +58,23 @@ def test_forms_of_one_table(write, either_way, form):
     assert result.table.rows_dropped == 0
 
 
+@pytest.mark.parametrize("space", [" ", "\xa0", "\u202f"])
+@pytest.mark.parametrize("separator", ";\t|")
+@pytest.mark.parametrize("header", ["cout;prix\n", "cout total;prix net\n", ""])
+@pytest.mark.parametrize("unit", ["", " €"])
+def test_numbers_grouped_by_spaces_do_not_hide_the_separator(write, space, separator, header, unit):
+    body = f"1 200,50{unit};3 100,25\n2 350,00{unit};5 420,10\n3 100,75{unit};7 050,00\n".replace(" ", space)
+    result = read(write((header + body).replace(";", separator)))
+    assert list(result.columns.values()) == [[1200.5, 2350, 3100.75], [3100.25, 5420.1, 7050]]
+
+
+@pytest.mark.parametrize("row", ["A{0};Nord;1 20{0},50", "A{0} Nord 120{0},50", "A{0},a|b;c,120{0}.5"])
+def test_the_header_shows_the_separator(write, row):
+    header = row[4].join(["g", "h", "y"])
+    text = "\n".join([header, *(row.format(i % 2) for i in range(200))])
+    assert read(write(text)).columns["y"] == [1200.5, 1201.5] * 100
+
+
 def test_skipped_lines_are_named(write):
     notes = read(write("Sales\n" + CLEAN + "6.75,Total,106\n")).notes
     assert "line 1 'Sales', line 7 '6.75,Total,106'" in notes

@@ -20,10 +20,14 @@ def encode(source, schema=SCHEMA, **options):
 
 
 def test_the_json_form():
-    features = (Column("a", decimal=","), Column("d", "date", date_order="dmy"), Column("g", "category", ("p",)))
+    features = (
+        Column("a", decimal=",", unit="%"),
+        Column("d", "date", date_order="dmy"),
+        Column("g", "category", ("p",)),
+    )
     document = {
         "features": [
-            {"name": "a", "kind": "number", "decimal": ","},
+            {"name": "a", "kind": "number", "decimal": ",", "unit": "%"},
             {"name": "d", "kind": "date", "date_order": "dmy"},
             {"name": "g", "kind": "category", "levels": ["p"]},
         ],
@@ -46,7 +50,7 @@ def test_the_json_form():
             {"features": [{"name": "a", "kind": "number"} | field]}
             for field in (
                 *({"name": 1}, {"kind": []}, {"kind": "category"}, {"levels": ["p"]}, {"decimal": ";"}),
-                *({"kind": "category", "levels": ["p", "p"]}, {"date_order": "x"}),
+                *({"kind": "category", "levels": ["p", "p"]}, {"date_order": "x"}, {"unit": 5}),
             )
         ),
     ],
@@ -82,6 +86,62 @@ def test_a_stray_word(write):
     assert encode("a.csv", na="lots")[1] == [False]
 
 
+@pytest.mark.parametrize(
+    ("trained", "cell", "expected"),
+    [("$5", "€15", "numbers in $"), ("5%", "5", "percentages"), ("5%", "0.5", "percentages"), ("5", "5%", "plain")],
+)
+def test_another_unit_than_in_training(write, either_way, trained, cell, expected):
+    schema = Schema.from_json(read(write(f"x,y\n{trained},1\n0,2\n")).table.schema.to_json())
+    for with_target in (False, True):
+        with pytest.raises(InputError) as caught:
+            encode(write(f"x,y\n{cell},1\n"), schema, with_target=with_target)
+        assert f"reads column 'x' as {expected}" in str(caught.value)
+        assert f"line 2 of a.csv has '{cell}'" in str(caught.value)
+
+
+def test_a_frame_holds_percentages_as_fractions():
+    schema = Schema((Column("x", unit="%"),), Column("y"))
+    assert encode(pd.DataFrame({"x": [0.05]}), schema)[0] == {"x": [0.05]}
+    with pytest.raises(InputError, match="row 2 has '5'"):
+        encode(pd.DataFrame({"x": [0, 5]}), schema)
+
+
+@pytest.mark.parametrize(
+    ("text", "remedy"),
+    [
+        ("area,note\n1,x\n", "Add it, or rename"),
+        ("area,datum\n1,2020-01-01\n", "If 'datum' is that column, rename it"),
+        ("area,date\n1,2020-01-01\nlots,2020-01-01\n", "--na 'lots'"),
+        ("area,date\n1,2020-01-01\n1,soon\n", "--na 'soon'"),
+    ],
+)
+def test_errors_offer_only_remedies_that_predict_has(write, text, remedy):
+    with pytest.raises(InputError, match=remedy) as caught:
+        encode(write(text), Schema((Column("area"), Column("date", "date")), Column("y")))
+    assert not any(other in str(caught.value) for other in ("Choose from", "--categorical", "--exclude"))
+
+
+def test_a_closing_total_keeps_its_row(write, either_way):
+    path = write("a,g,b\n" + "1,p,2\n" * 900 + "Total,,1800\n\n1,Average\nSource: a survey\n")
+    _, usable, notes = encode(path)
+    assert usable == [True] * 900 + [False] * 2
+    assert "get no prediction: line 902 'Total,,1800', line 904 '1,Average'" in notes
+    with open_new_rows(path, SCHEMA) as rows:
+        assert list(rows)[-1].columns()["a"].to_list() == ["Total", "1"]
+
+
+def test_a_trained_level_is_never_a_total(write):
+    schema = Schema((Column("a"), Column("g", "category", ("Part", "Total"))), Column("y"))
+    assert encode(write("g,a\nPart,1\nTotal,1\n"), schema)[1] == [True, True]
+
+
+def test_other_spellings_of_trained_levels(write):
+    schema = Schema((Column("g", "category", ("North", "a")),), Column("y"))
+    columns, usable, notes = encode(write("g\nNORTH\nnorth.\nａ\nA\n"), schema)
+    assert (columns["g"], usable) == (["North", "North", "a"], [True, True, True, False])
+    assert "'NORTH' is read as 'North'" in notes
+
+
 def test_target_and_weights(write):
     with open_new_rows(write("y,w,a,g,b\n5,2,1,p,2\n,1,1,p,2\n6,0,1,p,2\n"), SCHEMA, with_target=True) as rows:
         (batch,) = rows
@@ -103,6 +163,10 @@ def test_target_and_weights(write):
         ("d\n01/02/1970\n", Column("d", "date", date_order="dmy"), [31]),
         ("d\n01/02/1970\n01/31/1970\n", Column("d", "date", date_order="dmy"), [1, 30]),
         ("d\n1970-01-02\n", Column("d", "date", date_order="dmy"), [1]),
+        ("d\n24-01-04\n", Column("d", "date", date_order="ymd"), [19726]),
+        ("d\n24-01-04\n", Column("d", "date", date_order="dmy"), [12441]),
+        ("x\n0\n5%\n", Column("x", unit="%"), [0, 0.05]),
+        ("x\n15\nUSD 5\n", Column("x", unit="$"), [15, 5]),
         ("x,z\n", Column("x"), []),
     ],
 )

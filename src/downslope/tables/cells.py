@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 import polars as pl
 
-from downslope.tables.marks import CURRENCY, MISSING_NUMBER, MISSING_TEXT, SPACES
+from downslope.tables.marks import ACCOUNTING_ZERO, CURRENCY, MISSING_NUMBER, MISSING_TEXT, SAME_UNIT, SIGN, SPACES
 
 _MICROSECONDS_A_DAY = 86_400e6
 _TYPED_FORMS = dict(
@@ -16,6 +16,7 @@ _GROUPED = r"^[+-]?[1-9]\d{0,2}(?:(?:,\d{2,3})*,\d{3}|(?: \d{3})+|(?:'\d{3})+)(?
 
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _MONTH = rf"({'|'.join(_MONTHS)})[a-z]*\.?"
+MONTH_AND_YEAR = rf"(?i)^({'|'.join(_MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?(?:[-/]| ?')(\d\d)$"
 # Each rewrites a form whose order is beyond doubt as year-month-day.
 _TO_ISO = (
     (r"^(\d{4})年(\d\d?)月(\d\d?)日", "$1-$2-$3"),
@@ -23,6 +24,7 @@ _TO_ISO = (
     (rf"^{_MONTH} (\d\d?),? (\d{{4}})", "$3-$1-$2"),
     (rf"^(\d\d?)[ -]?{_MONTH}[ ,-]*(\d{{4}}|\d\d)", "$3-$2-$1"),
     (rf"^{_MONTH}[ -](\d{{4}})$", "$2-$1-1"),
+    (MONTH_AND_YEAR, "$2-$1-1"),
 )
 _DATE = (
     r"^(?<a>\d{4}|\d\d?)[-/.](?<b>\d\d?|[a-z]{3})[-/.](?<c>\d{4}|\d\d?)"
@@ -57,6 +59,8 @@ def text(cells: pl.Series, na: Sequence[str]) -> pl.Series:
 
 def is_missing(cells: pl.Series, na: Sequence[str]) -> pl.Series:
     """Which cells of a column of numbers or dates hold no value."""
+    if cells.dtype.is_float() and not na:
+        return cells.is_nan().fill_null(True)
     if is_number(cells):
         return pl.Series(np.isnan(numbers(cells, na=na).to_numpy()))
     return cells.is_null() if is_date(cells) else text(cells, na).str.contains(MISSING_NUMBER).fill_null(True)
@@ -94,6 +98,11 @@ def numbers(cells: pl.Series, decimal: str = ".", na: Sequence[str] = ()) -> pl.
     return values
 
 
+def units(cells: pl.Series) -> pl.Series:
+    """The currency or percent sign of each text cell, spelled one way; null for none."""
+    return _by_distinct(cells, lambda distinct: distinct.str.extract(SIGN).replace(SAME_UNIT))
+
+
 def bare_numbers(cells: pl.Series, decimal: str) -> pl.Series:
     """The text cells that hold a number with no grouping, currency or the like."""
     if decimal == ",":
@@ -117,8 +126,10 @@ def _undress(cells: pl.Series, decimal: str) -> pl.Series:
     if decimal == ",":
         cell = cell.str.replace_many([",", "."], [".", ","])
     for pattern, plain in (
+        (ACCOUNTING_ZERO, "0"),
         (rf"^([(+-]?) *{CURRENCY} *", "$1"),
         (rf" *{CURRENCY}([)-]?)$", "$1"),
+        (r"(\d\.)-+$", "$1"),  # a price of 12.- has no cents, and is not negative
         (r"^\((.+)\)$|^(.+)-$", "-$1$2"),
         (r" *%$", "e-2"),
     ):

@@ -62,7 +62,7 @@ def find_all(source: Source, pieces: Sequence[str], option: str) -> list[str]:
             if name := source.find(",".join(pieces[start:end])):
                 break
         else:
-            hint = source.hint(pieces[start], source.names)
+            hint = source.hint(pieces[start])
             raise InputError("tables.no_column", name=pieces[start], option=option, hint=hint)
         names.append(name)
         start = end

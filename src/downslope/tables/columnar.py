@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from downslope.messages import InputError, Message
 from downslope.tables.part import Piece
 
 PIECE_CELLS = 1 << 21
 _PIECE_ROWS = (1 << 10, 1 << 18)
+_PLAIN = (pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.UInt64, pl.UInt32, pl.UInt16, pl.UInt8)
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,10 @@ class Columnar:
     height: int
     read: Callable[[int, int, Collection[int]], list[pl.Series]]
     """Given the first row, the number of rows and some columns' indices."""
+    plain: Collection[int] = ()
+    """The columns of a frame that are stored as floats or integers."""
+    matrix: Callable[[list[int]], NDArray[Any]] | None = None
+    """Some of those as one array of floats, which may be the frame's own memory."""
     separator: None = None
 
     @property
@@ -33,7 +39,9 @@ class Columnar:
         return 8 * self.height * self.width if self.file else 0
 
     def pieces(self, numeric: Mapping[int, str]) -> Iterator[Piece]:
-        step = min(max(PIECE_CELLS // self.width, _PIECE_ROWS[0]), _PIECE_ROWS[1])
+        # Each column costs a fixed time in each piece, and a frame is in memory already.
+        cells = PIECE_CELLS if self.file else 8 * PIECE_CELLS
+        step = min(max(cells // self.width, _PIECE_ROWS[0]), _PIECE_ROWS[1])
         for start in range(0, max(self.height, 1), step):
             rows = min(step, self.height - start)
             yield Piece(rows, partial(self.read, start, rows), (start + rows) / max(self.height, 1))
@@ -100,7 +108,23 @@ def frame_part(frame: Any, extras: Mapping[str, Any]) -> Columnar:
     def read(start: int, rows: int, indices: Collection[int]) -> list[pl.Series]:
         return [column(index).slice(start, rows) for index in indices]
 
-    return Columnar(None, [*header, *extras], height, read)
+    def matrix(indices: list[int]) -> NDArray[Any]:
+        is_single = all(types[index] == (np.float32 if is_pandas else pl.Float32) for index in indices)
+        if not is_pandas:
+            kind = pl.Float32 if is_single else pl.Float64
+            return pl.DataFrame({str(index): frame.to_series(index).cast(kind) for index in indices}).to_numpy()
+        run = range(indices[0], indices[-1] + 1)
+        # pandas gives a view for a slice, and may copy for a list.
+        chosen = frame.iloc[:, slice(run.start, run.stop) if indices == list(run) else indices]
+        return np.asarray(chosen.to_numpy(np.float32 if is_single else np.float64))
+
+    types = list(frame.dtypes)
+    plain = {index for index, kind in enumerate(types) if _is_plain(kind)}
+    return Columnar(None, [*header, *extras], height, read, plain, matrix)
+
+
+def _is_plain(kind: Any) -> bool:
+    return kind.kind in "fiu" if isinstance(kind, np.dtype) else isinstance(kind, pl.DataType) and kind in _PLAIN
 
 
 def _from_array(values: Any, name: str, height: int) -> pl.Series:

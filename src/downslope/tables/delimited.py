@@ -11,9 +11,10 @@ import re
 import zlib
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -21,10 +22,11 @@ import polars as pl
 
 from downslope.messages import InputError, Message
 from downslope.tables.encoding import text_encoding
-from downslope.tables.layout import ONE_COLUMN, find_layout, is_value, records, total_label, trimmed
+from downslope.tables.footer import Footer, split_footer
+from downslope.tables.layout import ONE_COLUMN, find_layout, is_value, records, trimmed
 from downslope.tables.marks import SPACES
 from downslope.tables.options import ReadOptions
-from downslope.tables.part import Piece
+from downslope.tables.part import Expected, Piece
 
 MAX_LINE = 4 << 20
 HEAD_BYTES = 1 << 20
@@ -36,8 +38,8 @@ _UTF8 = ("utf8", "utf8sig")
 
 
 class DelimitedFile:
-    def __init__(self, path: Path, file: str, options: ReadOptions, names: Collection[str], na: Collection[str]):
-        self.file, self._path = file, path
+    def __init__(self, path: Path, file: str, options: ReadOptions, expected: Expected):
+        self.file, self._path, self._expected = file, path, expected
         csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE))
         with self._opened() as (stream, _):
             sample = stream.read(_SAMPLE_BYTES)
@@ -48,9 +50,10 @@ class DelimitedFile:
         head = next(self._texts(_TAIL_BYTES + 1))[0]
         if len(re.findall(rb"[\x01-\x08\x0e-\x19]", head[:4096])) > 8 or head[:4096].count(0) > len(head[:4096]) / 3:
             raise InputError("tables.not_text", file=file)
-        self.layout = find_layout(self._decoded(head, 1), file, options, names, na)
+        self.layout = find_layout(self._decoded(head, 1), file, options, expected.names, expected.na)
         self.header, self.width, self.separator = self.layout.header, self.layout.width, self.layout.separator
         self._skipped = dict(self.layout.skipped)
+        self._summaries: dict[int, str] = {}
         # Line − row, from each row at which that difference changes.
         self._shifts: dict[int, int] = {}
 
@@ -69,10 +72,9 @@ class DelimitedFile:
 
     def notes(self) -> list[Message]:
         notes = [] if self.header else [Message("tables.headerless", file=self.file)]
-        if self._skipped:
-            lines = sorted(self._skipped)
-            shown = [Message("tables.quoted_line", line=line, text=self._skipped[line][:40]) for line in lines[:4]]
-            notes.append(Message("tables.skipped", file=self.file, count=len(lines), lines=shown))
+        for key, lines in (("tables.skipped", self._skipped), ("tables.summaries", self._summaries)):
+            shown = [Message("tables.quoted_line", line=line, text=lines[line][:40]) for line in sorted(lines)]
+            notes += [Message(key, file=self.file, count=len(lines), lines=shown[:8])] if lines else []
         return notes
 
     def form(self) -> Message:
@@ -91,8 +93,14 @@ class DelimitedFile:
             else:
                 lines = frame.height
             row, line = row + frame.height, line + lines
-            self._skipped |= {line + offset: remark for offset, remark in footer.items()}
+            kept = footer.summaries if self._expected.wants_summaries else {}
+            for offset, remark in footer.lines.items():
+                (self._summaries if offset in kept else self._skipped)[line + offset] = remark
             yield _piece(frame, fraction)
+            if kept:
+                rows = [[cell or None for cell in (cells + [""] * self.width)[: self.width]] for cells in kept.values()]
+                schema = dict.fromkeys(map(str, range(self.width)), pl.String)
+                yield replace(_piece(pl.DataFrame(rows, schema, orient="row"), fraction), is_summary=True)
 
     @contextmanager
     def _opened(self) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
@@ -133,41 +141,23 @@ class DelimitedFile:
                 text, fraction = following, raw.tell() / total
             yield text + following, True, 1.0
 
-    def _parsed(self, numeric: Mapping[int, str]) -> Iterator[tuple[bytes, dict[int, str], float, pl.DataFrame | None]]:
+    def _parsed(self, numeric: Mapping[int, str]) -> Iterator[tuple[bytes, Footer, float, pl.DataFrame | None]]:
         """The pieces of data, each with its footer and Polars' reading, parsed ahead while the caller works."""
-        waiting: deque[tuple[bytes, dict[int, str], float, Future[pl.DataFrame | None]]] = deque()
+        waiting: deque[tuple[bytes, Footer, float, Future[pl.DataFrame | None]]] = deque()
         # Each column costs a fixed time in each piece, so a wide table takes larger ones.
         texts = self._texts(max(PIECE_BYTES, self.width << 10))
         with ThreadPoolExecutor(_PARSED_AHEAD) as pool:
             for index, (text, is_last, fraction) in enumerate(texts):
                 if index == 0:
                     text = b"".join(text.split(b"\n", self.layout.start)[self.layout.start :])
-                text, footer = self._split_footer(text) if is_last else (text, {})
+                footer = Footer()
+                if is_last:
+                    text, footer = split_footer(text, _TAIL_BYTES, self.layout, self._expected.levels, index == 0)
                 waiting.append((text, footer, fraction, pool.submit(self._parse, text, numeric)))
                 # A caller that wants only the head must not pay for more.
                 while len(waiting) > (0 if is_last or index == 0 else _PARSED_AHEAD):
                     text, footer, fraction, frame = waiting.popleft()
                     yield text, footer, fraction, frame.result()
-
-    def _split_footer(self, text: bytes) -> tuple[bytes, dict[int, str]]:
-        """The text less its closing totals, remarks and blank lines; and the first two, by line from the cut."""
-        lines = text[-_TAIL_BYTES:].splitlines(keepends=True)[len(text) > _TAIL_BYTES :]
-        keep, footer = len(lines), {}
-        for index in reversed(range(len(lines))):
-            line = lines[index].decode(errors="replace")
-            if line.count('"') % 2:
-                break
-            cells = trimmed(next(records([line], self.separator))[1])
-            if any(cells):
-                label = total_label(cells) if self.width > 1 else None
-                # A label that other rows share is a level of a category.
-                is_total = label and len(re.findall(re.escape(label.encode()) + rb"(?!\w)", text)) <= 1
-                if not (is_total or self.layout.is_footnote(cells)):
-                    break
-                keep, footer[index] = index, line.strip(SPACES + self.separator)
-            elif len(cells) <= 1 and keep == index + 1 and not line.startswith('"'):
-                keep = index
-        return text[: len(text) - sum(map(len, lines[keep:]))], {index - keep: line for index, line in footer.items()}
 
     def _parse(self, text: bytes, numeric: Mapping[int, str]) -> pl.DataFrame | None:
         """Polars' reading of `text`, if each line is certainly one whole row."""

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import date, timedelta
 from functools import partial
 
 import numpy as np
@@ -11,12 +12,16 @@ from numpy.typing import NDArray
 
 from downslope.messages import InputError, Message
 from downslope.tables import cells
+from downslope.tables.marks import SIGN
 from downslope.tables.notes import shortened
 from downslope.tables.schema import Block, Column
-from downslope.tables.source import Chunk, Source, readable
+from downslope.tables.source import Chunk, Source
+from downslope.tables.spelling import Spellings
+from downslope.tables.workbook import Sheet
 
 UNSEEN = -1
 """The code of a level that the column does not list."""
+_EPOCH = date(1970, 1, 1)
 
 
 @dataclass
@@ -27,10 +32,23 @@ class Tally:
     dropped: int = 0
     weightless: int = 0
     missing: Counter[str] = field(default_factory=Counter)
+    respelled: dict[tuple[str, str], str] = field(default_factory=dict)
+    """The level that was read for a column's name and another spelling."""
+    future: dict[str, Message] = field(default_factory=dict)
+    """By column, a caution for the first two-digit year that is yet to come."""
 
     def __add__(self, other: "Tally") -> "Tally":
         counts = self.used + other.used, self.dropped + other.dropped, self.weightless + other.weightless
-        return Tally(*counts, self.missing + other.missing)
+        return Tally(
+            *counts, self.missing + other.missing, self.respelled | other.respelled, other.future | self.future
+        )
+
+    def remarks(self) -> list[Message]:
+        changes: dict[str, list[Message]] = {}
+        for (name, spelling), level in sorted(self.respelled.items()):
+            changes.setdefault(name, []).append(Message("tables.read_as", value=spelling[:40], level=level[:40]))
+        notes = [Message("tables.respelled", name=name, changes=shortened(some, 6)) for name, some in changes.items()]
+        return [*notes, *self.future.values()]
 
     def costs(self) -> list[object]:
         """The columns that cost the most rows."""
@@ -55,33 +73,40 @@ class Encoder:
         target: Column | None,
         weights: Column | None,
         na: Sequence[str],
+        is_trained: bool = False,
     ) -> None:
+        """With `is_trained` the columns are a model's, and the user can no longer choose them."""
+        self._is_trained = is_trained
         self._source, self._target, self._weights, self._na = source, target, weights, na
-        self.recipe = partial(Encoder, features=features, target=target, weights=weights, na=na)
+        self.recipe = partial(Encoder, features=features, target=target, weights=weights, na=na, is_trained=is_trained)
         """Makes this encoder for another source."""
         self.categories = [column for column in features if column.kind == "category"]
         self._width = len(features) - len(self.categories)
         self._numeric = [column for column in features if column.kind != "category"] + [
             c for c in (target, weights) if c
         ]
-        self._codes = [_code_table(column.levels) for column in self.categories]
+        self._spellings = {c.name: Spellings(c.levels) for c in (*features, *self._numeric) if c.kind == "category"}
+        self._units = {column.name: column.unit for column in self._numeric}
 
     @property
     def plain_numbers(self) -> dict[str, str]:
         """The columns that a file's parser may convert by itself, with their decimal marks."""
-        others = {column.name for column in (*self._numeric, *self.categories) if column.kind != "number"}
+        others = {c.name for c in (*self._numeric, *self.categories) if c.kind != "number" or c.unit == "%"}
         return {column.name: column.decimal for column in self._numeric if column.name not in others}
 
     def decode(self, chunk: Chunk, tally: Tally) -> Decoded:
         columns = chunk.columns([column.name for column in (*self._numeric, *self.categories)])
+        for name, read in columns.items():
+            if not cells.is_readable(read):
+                raise InputError("tables.not_cells", name=name)
         values = np.empty((len(chunk), len(self._numeric)), order="F")
         gaps: dict[str, NDArray[np.bool_]] = {}
         for column, out in zip(self._numeric, values.T, strict=True):
-            out[:] = self._numbers(column, readable(column.name, columns[column.name]), chunk.start).to_numpy()
+            out[:] = self._numbers(column, columns[column.name], chunk.start, tally).to_numpy()
             if not np.isfinite(out).all():
                 self._refuse("tables.infinite", column, np.isinf(out), out, chunk.start)
                 gaps[column.name] = np.isnan(out)
-        labels = [cells.labels(readable(c.name, columns[c.name]), self._na, "NA" in c.levels) for c in self.categories]
+        labels = [self._labels(column, columns[column.name], tally) for column in self.categories]
         for column, label in zip(self.categories, labels, strict=True):
             if label.null_count():
                 gaps[column.name] = label.is_null().to_numpy()
@@ -103,8 +128,8 @@ class Encoder:
 
     def codes(self, decoded: Decoded) -> NDArray[np.int32]:
         codes = np.empty((len(decoded.usable), len(self.categories)), np.int32, order="F")
-        for out, label, (spellings, numbers) in zip(codes.T, decoded.labels, self._codes, strict=True):
-            out[:] = label.replace_strict(spellings, numbers, default=UNSEEN, return_dtype=pl.Int32).to_numpy()
+        for out, labels, column in zip(codes.T, decoded.labels, self.categories, strict=True):
+            out[:] = _codes(labels, column).fill_null(UNSEEN).to_numpy()
         return codes
 
     def block(self, decoded: Decoded, codes: NDArray[np.int32]) -> Block:
@@ -117,9 +142,17 @@ class Encoder:
         target = values[:, self._width] if self._target else np.full(len(values), np.nan)
         return Block(values[:, : self._width], codes, target, values[:, -1] if self._weights else None, positions)
 
-    def _numbers(self, column: Column, read: pl.Series, start: int) -> pl.Series:
+    def _labels(self, column: Column, read: pl.Series, tally: Tally) -> pl.Series:
+        """The cells, each spelled as the level that it stands for, if there is one."""
+        labels = cells.labels(read, self._na, "NA" in column.levels)
+        others = labels.filter(~labels.is_in(column.levels)).unique()
+        levels = {other: level for other in others if (level := self._spellings[column.name].level(other))}
+        tally.respelled |= {(column.name, other): level for other, level in levels.items()}
+        return labels.replace(levels) if levels else labels
+
+    def _numbers(self, column: Column, read: pl.Series, start: int, tally: Tally) -> pl.Series:
         if column.kind == "category":
-            return self._label_codes(column, read, start)
+            return self._label_codes(column, self._labels(column, read, tally), start)
         is_date = column.kind == "date"
         values = cells.dates(read, column.date_order) if is_date else cells.numbers(read, column.decimal, self._na)
         if self._na and read.dtype == pl.String:
@@ -131,13 +164,44 @@ class Encoder:
                 value, place = str(read[stray[0]]).strip(), self._source.locate(start + stray[0])
                 other_mark = cells.numbers(pl.Series([value]), "," if column.decimal == "." else ".")
                 key = "stray_in_dates" if is_date else "stray" if other_mark.null_count() else "stray_mark"
-                raise InputError(f"tables.{key}", name=column.name, value=value[:60], place=place, mark=column.decimal)
+                error = Message(f"tables.{key}", name=column.name, value=value[:60], place=place, mark=column.decimal)
+                if self._is_trained or column in (self._target, self._weights) or key == "stray_mark":
+                    raise InputError(error.key, **error.values)
+                raise InputError("tables.or_exclude" if is_date else "tables.or_categorical", error=error)
+        if not is_date:
+            self._check_units(column, read, values, start)
+        elif read.dtype == pl.String and column.name not in tally.future:
+            is_ahead = values >= (date.today() - _EPOCH).days + 1
+            for row in (is_ahead & ~read.str.contains(r"^[^:]*\d{4}")).arg_true()[:1]:
+                found = {"value": read[row].strip(), "meaning": str(_EPOCH + timedelta(values[row]))}
+                place = self._source.locate(start + row)
+                tally.future[column.name] = Message("tables.future", name=column.name, place=place, **found)
         return values
 
-    def _label_codes(self, column: Column, read: pl.Series, start: int) -> pl.Series:
+    def _check_units(self, column: Column, read: pl.Series, values: pl.Series, start: int) -> None:
+        """Stop at a number on another scale than its column's: in another currency, or a percentage or not."""
+        unit, is_text = self._units[column.name], read.dtype == pl.String
+        if unit != "%" and not (is_text and read.str.contains(SIGN).any()):
+            return
+        found = cells.units(read) if is_text else pl.repeat(None, len(read), dtype=pl.String, eager=True)
+        counts = (values != 0) & values.is_not_nan()
+        if unit == "%":
+            # Frames and workbooks store a percentage as a fraction.
+            is_stored = not is_text or any(isinstance(part, Sheet) for part in self._source.parts)
+            differs = (found != unit).fill_null((values.abs() > 1) | (not is_stored))
+        else:
+            currency = unit or next(iter(found.filter(counts & (found != "%")).head(1)), None)
+            unit = self._units[column.name] = currency
+            differs = found.is_not_null() & (found != (unit or ""))
+        for row in (counts & differs).arg_true()[:1]:
+            key = "bare_in_percent" if found[row] is None else "other_unit" if unit else "percent_in_bare"
+            holds = Message("tables.held" if self._is_trained else "tables.holds", name=column.name)
+            value, place = str(read[row]).strip()[:60], self._source.locate(start + row)
+            raise InputError(f"tables.{key}", holds=holds, unit=unit, value=value, place=place)
+
+    def _label_codes(self, column: Column, labels: pl.Series, start: int) -> pl.Series:
         """A target's two labels, as 0 and 1."""
-        labels = cells.labels(read, self._na, "NA" in column.levels)
-        codes = labels.replace_strict(*_code_table(column.levels), default=None, return_dtype=pl.Int32)
+        codes = _codes(labels, column)
         for row in (codes.is_null() & labels.is_not_null()).arg_true()[:1]:
             place = self._source.locate(start + row)
             raise InputError(
@@ -153,12 +217,6 @@ class Encoder:
             raise InputError(key, name=column.name, value=float(values[row]), place=self._source.locate(start + row))
 
 
-def _code_table(levels: Sequence[str]) -> tuple[pl.Series, pl.Series]:
-    """Spellings and their codes. Programs differ in how they spell true and false."""
-    table = {
-        spell(level): code
-        for code, level in enumerate(levels)
-        if level.lower() in ("true", "false")
-        for spell in (str.lower, str.upper, str.title)
-    } | {level: code for code, level in enumerate(levels)}
-    return pl.Series(list(table), dtype=pl.String), pl.Series(list(table.values()), dtype=pl.Int32)
+def _codes(labels: pl.Series, column: Column) -> pl.Series:
+    """Each label's place among the column's levels, or null."""
+    return labels.cast(pl.Enum(column.levels), strict=False).to_physical().cast(pl.Int32)

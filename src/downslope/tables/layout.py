@@ -9,15 +9,21 @@ from dataclasses import dataclass
 from itertools import islice, pairwise
 
 from downslope.messages import InputError
-from downslope.tables.marks import CURRENCY, MISSING_NUMBER, MISSING_TEXT, SPACES, TOTAL
+from downslope.tables.marks import ACCOUNTING_ZERO, CURRENCY, MISSING_NUMBER, MISSING_TEXT, SPACES
 from downslope.tables.options import ReadOptions
 from downslope.tables.schema import MAX_COLUMNS
 
 ONE_COLUMN = "\x1f"
 """The separator of a file that has none."""
 _SAMPLE_LINES = 300
-_NUMBER = re.compile(r"[-+]?[\d.,]*\d\.?(?:[eE][-+]?\d+)?")
-_VALUE = re.compile(rf"(?=.*\d)(?:{CURRENCY})?(?:[^\w#]|\d|(?<=[\d.])[eETZ])+(?:{CURRENCY})?|[-+]?(?i:inf|infinity)")
+_NUMBER = re.compile(
+    rf"[-+(]?(?:{CURRENCY}\s?)?(?:\d{{1,3}}(?:[\s'’]\d{{3}})+(?:[.,]\d+)?|[\d.,]*\d\.?(?:[eE][-+]?\d+)?)"
+    rf"(?:\s?(?:{CURRENCY}|%))?\)?"
+)
+_RARE_IN_CELLS = re.compile(r"[\t;|]")
+_VALUE = re.compile(
+    rf"(?=.*\d)(?:{CURRENCY})?(?:[^\w#]|\d|(?<=[\d.])[eETZ])+(?:{CURRENCY})?|[-+]?(?i:inf|infinity)|{ACCOUNTING_ZERO}"
+)
 _MISSING = re.compile(MISSING_NUMBER)
 
 
@@ -75,10 +81,6 @@ def _is_word(cell: str) -> bool:
     return bool(cell) and not is_value(cell)
 
 
-def total_label(cells: list[str]) -> str | None:
-    return next((cell for cell in cells if TOTAL.fullmatch(cell)), None)
-
-
 def find_layout(sample: str, file: str, options: ReadOptions, names: Collection[str], na: Collection[str]) -> Layout:
     """The layout of a file that begins with `sample`. `names` are columns that the caller expects to find."""
     top = max((options.header or 1) - 1, 0)
@@ -130,7 +132,7 @@ def _usual_width(widths: list[int]) -> int:
 
 
 def _separator(lines: list[str], names: Collection[str]) -> str:
-    """The separator that splits the most lines alike, and into the most numbers."""
+    """The separator that splits the most lines alike, a header among them, and into the most numbers."""
     lines = [line for line in lines if line.strip(SPACES)]
     if lines and (declared := re.fullmatch(r'"?sep=([^"\w])"?\s*', lines[0], re.ASCII)) and declared[1].isascii():
         return declared[1]
@@ -146,13 +148,19 @@ def _separator(lines: list[str], names: Collection[str]) -> str:
         width = _usual_width([len(fields) for fields in split])
         alike = [fields for fields in split if len(fields) == width]
         cells = [cell for fields in alike[-20:] for cell in trimmed(fields[:50]) if cell]
-        numeric = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) / max(len(cells), 1)
+        numeric = sum(map(_evidence, cells)) / max(len(cells), 1)
+        has_header = not any(map(_evidence, trimmed(alike[0])))
         # Spaces occur inside cells more often than the others do, so they must win by a margin.
-        return len(alike) / len(rows) + numeric / 2 - 0.15 * (separator == " ")
+        return len(alike) / len(rows) + (numeric + has_header) / 2 - 0.15 * (separator == " ")
 
     scores = {separator: score(separator) for separator in "\t;|, "}
     best = max(scores, key=scores.__getitem__)
     return best if scores[best] > 0 else ONE_COLUMN
+
+
+def _evidence(cell: str) -> int:
+    """1 for a number, which speaks for the separator that cut it out; −1 for a cell that another would have cut."""
+    return -1 if _RARE_IN_CELLS.search(cell) else int(bool(_NUMBER.fullmatch(cell)))
 
 
 def _valued_columns(rows: list[list[str]]) -> frozenset[int]:

@@ -1,7 +1,5 @@
 """The words and signs that people put in tables."""
 
-import re
-
 SPACES = " \t\r\n\0\xa0\u2009\u200b\u202f\u3000\ufeff"
 """What is trimmed from both ends of a cell."""
 
@@ -14,4 +12,7 @@ MISSING_NUMBER = r"(?i)^(?:[-–—.*/…]+|none|null|nan|n[./]?a\.?|无|暂无|
 
 CURRENCY = r"(?:(?:US|HK|NZ|[ACRS])?\$|[€£¥￥₹₩₽元]|USD|EUR|GBP|CHF|CNY|RMB|JPY)"
 
-TOTAL = re.compile(r"(?i)(?:(?:grand |sub-?)?totals?|sum|summe|gesamt|合\s*计|总\s*计|小\s*计|总和)\s*[:：]?")
+ACCOUNTING_ZERO = rf"^(?:{CURRENCY}\s*[-–—]|[-–—]\s*{CURRENCY})$"
+
+SIGN = rf"({CURRENCY}|[%％])"
+SAME_UNIT = {"％": "%", "US$": "$", "USD": "$", "EUR": "€", "GBP": "£", "￥": "¥", "元": "¥", "RMB": "¥", "CNY": "¥"}

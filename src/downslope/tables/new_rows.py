@@ -3,19 +3,21 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from downslope.messages import InputError, Message
+from downslope.messages import InputError, Message, first_few
+from downslope.tables.conventions import Conventions
 from downslope.tables.encoder import UNSEEN, Decoded, Encoder, Tally
 from downslope.tables.notes import shortened
 from downslope.tables.options import Progress, ReadOptions
 from downslope.tables.schema import Block, Column, Schema
 from downslope.tables.source import Chunk, Reader, Source
-from downslope.tables.survey import Conventions, survey
+from downslope.tables.survey import survey
 from downslope.tables.table import numbered_names
 
 _LEVELS_NAMED = 5
@@ -64,7 +66,15 @@ class NewRows(Reader):
         self.rows = self.rows_used = 0
         expected, na = [column.name for column in (*schema.features, schema.target)], schema.na + na
         self._source = Source(
-            source, options, progress, expected=expected, na=na, extras={}, name_columns=self._headerless_names
+            source,
+            options,
+            progress,
+            expected=expected,
+            na=na,
+            extras={},
+            name_columns=self._headerless_names,
+            levels={level for column in (*schema.features, schema.target) for level in column.levels},
+            wants_summaries=not with_target,
         )
         try:
             self._encoder = self._matched(na)
@@ -81,7 +91,7 @@ class NewRows(Reader):
         self._tally, self._unseen_rows, self.rows, self.rows_used = Tally(), Counter(), 0, 0
         # Rows that are only scored are not written out, so their text need not be kept.
         for chunk in self._source.chunks(self._encoder.plain_numbers if self._with_target else None):
-            decoded = self._encoder.decode(chunk, self._tally)
+            decoded = self._encoder.decode(chunk.blank() if chunk.piece.is_summary else chunk, self._tally)
             codes = self._encoder.codes(decoded)
             is_unseen = (codes == UNSEEN) & decoded.usable[:, None]
             self._count_unseen(decoded, is_unseen)
@@ -94,7 +104,7 @@ class NewRows(Reader):
             yield Batch(block, decoded.usable, chunk, self._source)
 
     def notes(self) -> list[Message]:
-        notes = self._source.notes()
+        notes = [*self._source.notes(), *self._tally.remarks()]
         if self._with_target and self._schema.weights and not self._source.find(self._schema.weights):
             notes.append(Message("tables.unweighted", name=self._schema.weights))
         if self._tally.dropped:
@@ -138,8 +148,11 @@ class NewRows(Reader):
         names = [source.find(column.name) for column in wanted]
         for column, name in zip(wanted, names, strict=True):
             if name is None or (name != column.name and name in exact):
-                hint = source.hint(column.name, [other for other in source.names if other not in exact] or source.names)
-                raise InputError("tables.column_needed", name=column.name, hint=hint)
+                near = get_close_matches(column.name, [other for other in source.names if other not in exact], n=1)
+                remedy = Message(
+                    "tables.rename" if near else "tables.add_column", names=near or first_few(source.names)
+                )
+                raise InputError("tables.column_needed", name=column.name, hint=source.hint(column.name, remedy))
         columns = [replace(column, name=str(name)) for column, name in zip(wanted, names, strict=True)]
 
         numeric = [column.name for column in columns if column.kind != "category"]
@@ -154,6 +167,8 @@ class NewRows(Reader):
             elif column.kind == "date":
                 order = conventions.date_order(profiles[column.name], column.date_order)
                 columns[index] = replace(column, date_order=order)
+        if weights:
+            columns[-1] = replace(columns[-1], unit=profiles[weights].unit)
         count = len(schema.features)
         target = columns[count] if self._with_target else None
-        return Encoder(source, columns[:count], target, columns[-1] if weights else None, na)
+        return Encoder(source, columns[:count], target, columns[-1] if weights else None, na, is_trained=True)

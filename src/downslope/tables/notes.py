@@ -10,11 +10,13 @@ import polars as pl
 from downslope.messages import Message
 from downslope.tables import cells
 from downslope.tables.choice import Request, is_identifier, too_thin
-from downslope.tables.marks import TOTAL
+from downslope.tables.footer import SHORT_NAME, SUMMARY, TOTAL
 from downslope.tables.schema import Block, Column, Schema
 from downslope.tables.source import Source
+from downslope.tables.spelling import Spellings
 from downslope.tables.survey import Profile
 
+_CELLS_SEARCHED = 1 << 21
 _CODE = re.compile(r"-9{2,}(?:\.9+)?|-[1-9]0{2,}|9{3,}(?:\.9+)?")
 
 
@@ -22,11 +24,11 @@ def reading_notes(columns: Sequence[Column], profiles: Mapping[str, Profile]) ->
     """How numbers and dates that are not plain were read."""
     numbers = [column for column in columns if column.kind == "number"]
     notes = [Message("tables.decimal_comma")] if any(column.decimal == "," for column in numbers) else []
-    if percentages := [column.name for column in numbers if "%" in profiles[column.name].signs]:
+    if percentages := [column.name for column in numbers if column.unit == "%"]:
         notes.append(Message("tables.percent", names=percentages))
     for column in columns:
         if column.kind == "date":
-            example = profiles[column.name].example_date
+            example = profiles[column.name].example_date or profiles[column.name].example_month
             days = cells.dates(pl.Series([example]), column.date_order).item() if example else None
             meaning = None if days is None else str(date(1970, 1, 1) + timedelta(days))
             key = "tables.dates_in_order" if meaning else "tables.dates"
@@ -45,6 +47,8 @@ def cautions(profile: Profile, request: Request, source: Source) -> list[Message
             notes.append(Message("tables.thin", name=name, reason=reason))
     if profile.kind == "category" and "NA" in profile.levels:
         notes.append(Message("tables.na_level", name=name))
+    if profile.kind == "category" and (alike := Spellings(sorted(profile.levels)).kept_apart()):
+        notes.append(Message("tables.kept_apart", name=name, levels=shortened(alike, 6)))
     unasked = name not in request.named and name not in source.unnamed
     if profile.kind == "number" and unasked and profile.id_like and "id" in name.lower() and not is_identifier(profile):
         notes.append(Message("tables.id_as_number", name=name))
@@ -52,8 +56,14 @@ def cautions(profile: Profile, request: Request, source: Source) -> list[Message
 
 
 def total_labels(profiles: Iterable[Profile]) -> list[Message]:
-    """A caution for each column that labels some rows as totals."""
-    found = ((profile.name, min(filter(TOTAL.fullmatch, profile.levels), default=None)) for profile in profiles)
+    """A caution for each column that labels some rows as totals, or a single row as an average or the like."""
+
+    def labels(profile: Profile) -> Iterable[str]:
+        for label in filter(SUMMARY.fullmatch, profile.levels):
+            if TOTAL.fullmatch(label) or (profile.levels[label] == 1 and not SHORT_NAME.fullmatch(label)):
+                yield label
+
+    found = ((profile.name, min(labels(profile), default=None)) for profile in profiles)
     return [Message("tables.total_label", name=name, value=label) for name, label in found if label]
 
 
@@ -72,8 +82,12 @@ def missing_codes(block: Block, schema: Schema) -> list[Message]:
     """A caution for a value such as −999 that recurs, at least twice as far out as any other in its column."""
     names = [column.name for column in (*schema.features, schema.target) if column.kind != "category"]
     found: dict[str, list[str]] = {}
-    for name, values in zip(names, (*block.numbers.T, block.target), strict=False):
-        for extreme in {float(values.min()), float(values.max())}:
+    block = block.take(slice(_CELLS_SEARCHED // (len(names) + 1)))
+    lows, highs = (np.append(end(block.numbers, axis=0), end(block.target)) for end in (np.min, np.max))
+    for name, values, *ends in zip(
+        names, (*block.numbers.T, block.target), lows.tolist(), highs.tolist(), strict=False
+    ):
+        for extreme in set(ends):
             if _CODE.fullmatch(code := str(extreme).removesuffix(".0")):
                 others = values[values != extreme]
                 if 1 < len(others) < len(values) - 1 and (others / extreme).max() < 0.5 and others.min() < others.max():

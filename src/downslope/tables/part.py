@@ -16,6 +16,20 @@ class Piece:
     """Gives the columns at these indices. A columnar source reads no others."""
     fraction: float
     """How much of the part has been read."""
+    is_summary: bool = False
+    """Whether these rows are totals or the like, and not data."""
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What the caller knows of a file before it is read."""
+
+    names: Collection[str]
+    """Likely columns, which help to find the header."""
+    na: Collection[str]
+    levels: Collection[str] = ()
+    """Labels that are data, though they may look like those of totals."""
+    wants_summaries: bool = False
 
 
 class Part(Protocol):

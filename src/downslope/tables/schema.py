@@ -22,18 +22,21 @@ class Column:
     """The training table's decimal mark, which settles a later file that is ambiguous by itself."""
     date_order: str | None = None
     """Likewise "dmy", "mdy" or "ymd", if the training table's dates needed an order."""
+    unit: str | None = None
+    """The percent sign or currency that the training table's numbers carried."""
 
     def to_json(self) -> dict[str, Any]:
         optional = {
             "levels": list(self.levels),
             "decimal": self.decimal if self.decimal != "." else None,
             "date_order": self.date_order,
+            "unit": self.unit,
         }
         return {"name": self.name, "kind": self.kind} | {key: value for key, value in optional.items() if value}
 
     @classmethod
     def from_json(cls, document: object) -> Self:
-        fields = _fields(document, ("name", "kind"), ("levels", "decimal", "date_order"))
+        fields = _fields(document, ("name", "kind"), ("levels", "decimal", "date_order", "unit"))
         fields["levels"] = _texts(fields.get("levels", []), "levels")
         column = cls(**fields)
         _require(isinstance(column.name, str), "name")
@@ -42,6 +45,7 @@ class Column:
         _require(len(set(column.levels)) == len(column.levels), "levels")
         _require(column.decimal in (".", ","), "decimal")
         _require(column.date_order in (None, "dmy", "mdy", "ymd"), "date_order")
+        _require(column.unit is None or (isinstance(column.unit, str) and column.kind == "number"), "unit")
         return column
 
 

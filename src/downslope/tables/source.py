@@ -10,7 +10,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import unquote
@@ -20,13 +20,12 @@ import polars as pl
 from numpy.typing import NDArray
 
 from downslope.messages import InputError, Message, unknown_name
-from downslope.tables import cells
 from downslope.tables.columnar import frame_part, parquet_part
 from downslope.tables.delimited import DelimitedFile
 from downslope.tables.lazy import PARTITION_ROWS, Partition, locate_in_partition
 from downslope.tables.marks import SPACES
 from downslope.tables.options import Progress, ReadOptions, paths_of
-from downslope.tables.part import Part, Piece
+from downslope.tables.part import Expected, Part, Piece
 from downslope.tables.schema import MAX_COLUMNS
 from downslope.tables.workbook import Sheet
 
@@ -49,6 +48,11 @@ class Chunk:
     def columns(self, names: Collection[str]) -> dict[str, pl.Series]:
         distinct = list(dict.fromkeys(names))
         return dict(zip(distinct, self.piece.columns([self.indices[name] for name in distinct]), strict=True))
+
+    def blank(self) -> "Chunk":
+        """As many rows, with nothing in them."""
+        nothing = pl.repeat(None, len(self), dtype=pl.String, eager=True)
+        return replace(self, piece=replace(self.piece, columns=lambda indices: [nothing] * len(indices)))
 
     def empty_rows(self, rows: NDArray[np.intp]) -> NDArray[np.intp]:
         """Those of `rows` that have nothing in any column."""
@@ -75,6 +79,8 @@ class Source:
         na: Collection[str],
         extras: Mapping[str, Any],
         name_columns: Callable[[int], list[str]],
+        levels: Collection[str] = (),
+        wants_summaries: bool = False,
     ) -> None:
         """`expected` names help to find the header, and `name_columns` names the columns of a file that has none."""
         self.options, self._progress, self._cleanup = options, progress, ExitStack()
@@ -84,7 +90,8 @@ class Source:
             if paths is None:
                 self.parts: list[Part] = [frame_part(source if self._partition is None else source.frame, extras)]
             else:
-                self.parts = [part for path in paths for part in self._open(path, expected, na)]
+                known = Expected(expected, na, levels, wants_summaries)
+                self.parts = [part for path in paths for part in self._open(path, known)]
             first = self.parts[0]
             if not first.width:
                 raise InputError("tables.no_columns")
@@ -127,9 +134,9 @@ class Source:
         alike = [other for other in self.names if _folded(other) == _folded(name)]
         return alike[0] if len(alike) == 1 else None
 
-    def hint(self, name: str, known: Sequence[str]) -> Message:
-        """What to try in place of a name that `find` does not find."""
-        first, hint = self.parts[0], unknown_name(name, known)
+    def hint(self, name: str, remedy: Message | None = None) -> Message:
+        """What to try for a name that `find` does not find: `remedy`, or else another name."""
+        first, hint = self.parts[0], remedy or unknown_name(name, self.names)
         if isinstance(first, Sheet):
             return Message("tables.check_sheet", hint=hint, form=first.form())
         if isinstance(first, DelimitedFile) and not first.encoding.startswith("utf") and not name.isascii():
@@ -152,7 +159,7 @@ class Source:
         files = Message("tables.and_others", file=first.file, count=others) if others else first.file
         return [Message("tables.read", count=rows, files=files, form=form)]
 
-    def _open(self, given: str, expected: Collection[str], na: Collection[str]) -> list[Part]:
+    def _open(self, given: str, expected: Expected) -> list[Part]:
         path, file = Path(given).expanduser(), "<stdin>" if given == "-" else given
         try:
             if given != "-" and path.is_dir():
@@ -162,14 +169,12 @@ class Source:
             with path.open("rb") as stream:
                 magic = stream.read(4)
             if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-                return [Sheet(path, file, self.options, expected, na, self._temporary())]
+                return [Sheet(path, file, self.options, expected, self._temporary())]
         except OSError as error:
             raise InputError("tables.unreadable", file=file, reason=error.strerror) from None
         if self.options.sheet is not None:
             raise InputError("tables.not_a_workbook", file=file)
-        return [
-            parquet_part(path, file, {}) if magic == b"PAR1" else DelimitedFile(path, file, self.options, expected, na)
-        ]
+        return [parquet_part(path, file, {}) if magic == b"PAR1" else DelimitedFile(path, file, self.options, expected)]
 
     def _temporary(self) -> Path:
         return Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="downslope-"))) / "table"
@@ -208,12 +213,6 @@ class Reader:
     def locate(self, position: int) -> Message:
         """Where the row at one of `Block.positions` lies. This still works after closing."""
         return self._source.locate(position)
-
-
-def readable(name: str, column: pl.Series) -> pl.Series:
-    if not cells.is_readable(column):
-        raise InputError("tables.unusable", name=name, reason=Message("tables.nested"))
-    return column
 
 
 def _folder(folder: Path) -> list[Part]:

@@ -10,13 +10,14 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from downslope.messages import InputError
 from downslope.tables import cells
-from downslope.tables.marks import CURRENCY, MISSING_NUMBER
-from downslope.tables.schema import MAX_LEVELS, Column
+from downslope.tables.marks import ACCOUNTING_ZERO, MISSING_NUMBER
+from downslope.tables.schema import MAX_LEVELS
 from downslope.tables.source import Chunk, Source
+from downslope.tables.spelling import Spellings
 
 _FEW_WORDS = 10
+_ORDERS = ("dmy", "mdy", "ymd")
 _ID_WORDS = "id|uid|uuid|idx|index|key|no|nr|num|number|row|rownum|rowid|rownames|obs|record|instant|seq|serial|rank"
 _ID_NAME = re.compile(
     rf"(?i:^(?:{_ID_WORDS}|#|№|unnamed: \d+|level_0|\.\.\.1|row[ _.]?(?:names?|num(?:ber)?))\.?$)"
@@ -47,11 +48,17 @@ class Profile:
     votes: Counter[str] = field(default_factory=Counter)
     """Cells that can be read with one decimal mark and not the other, or in one order of date."""
     two_ways: dict[str, tuple[int, str]] = field(default_factory=dict)
-    """The position and text of the first cell with two readings, under the mark that it holds or "date"."""
-    signs: set[str] = field(default_factory=set)
+    """The position and text of the first cell with two readings, under the mark that it holds, "date" or "year"."""
+    units: Counter[str] = field(default_factory=Counter)
+    """Numbers in text by their currency or percent sign. Under "" are those, other than 0, that have none."""
+    year_last: int = 0
+    """Dates that need an order, and cannot be read with the year first."""
+    travel: Counter[str] = field(default_factory=Counter)
+    """Until there is such a date: the days from each row to the next, summed, in each order."""
     words: set[str] = field(default_factory=set)
     first_word: tuple[int, str] | None = None
     example_date: str | None = None
+    example_month: str | None = None
     levels: Counter[str] = field(default_factory=Counter)
     has_all_levels: bool = True
     na_codes: int = 0
@@ -76,6 +83,12 @@ class Profile:
     def decimal(self) -> str | None:
         """The decimal mark, if the column's own cells show it."""
         return max(".,", key=self.votes.__getitem__) if self.votes["."] or self.votes[","] else None
+
+    @property
+    def unit(self) -> str | None:
+        """The commonest sign. A currency is often left off, but a percent sign changes the number."""
+        signs = (sign for sign in self.units if sign and (sign != "%" or self.units[sign] >= self.units[""]))
+        return max(sorted(signs), key=self.units.__getitem__, default=None)
 
     def add(self, column: pl.Series, positions: NDArray[np.intp], na: Sequence[str]) -> None:
         self.rows += len(column)
@@ -103,7 +116,8 @@ class Profile:
 
     def __add__(self, later: "Profile") -> "Profile":
         """The profile of these rows and then those, while neither is finished."""
-        counts = ("rows", "filled", "values", "numbers", "dates", "serial", "votes", "na_codes")
+        counts: tuple[str, ...] = ("rows", "filled", "values", "numbers", "dates", "serial", "votes", "na_codes")
+        counts += ("units", "year_last", "travel")
         is_full = len(self.levels) > MAX_LEVELS
         return replace(
             self,
@@ -113,16 +127,18 @@ class Profile:
             is_boolean=self.is_boolean or later.is_boolean,
             is_typed=self.is_typed and later.is_typed,
             two_ways=later.two_ways | self.two_ways,
-            signs=self.signs | later.signs,
             words=self.words | later.words if len(self.words) <= _FEW_WORDS else self.words,
             first_word=self.first_word or later.first_word,
             example_date=self.example_date or later.example_date,
+            example_month=self.example_month or later.example_month,
             levels=self.levels if is_full else self.levels + later.levels,
             has_all_levels=self.has_all_levels and later.has_all_levels and not is_full,
         )
 
     def finish(self, na: Sequence[str]) -> None:
-        """Among codes such as EU and APAC, NA is North America or Namibia, and not a missing value."""
+        if self.kind == "category" and len(self.levels) <= MAX_LEVELS:
+            self.levels = Spellings(self.levels).merged(self.levels)
+        # Among codes such as EU and APAC, NA is North America or Namibia, and not a missing value.
         is_coded = self.kind == "category" and all(re.fullmatch("[A-Z]{2,5}", level) for level in self.levels)
         if self.na_codes and self.levels and is_coded and "NA" not in na:
             self.levels["NA"] = self.na_codes
@@ -144,7 +160,9 @@ class Profile:
             is_plain &= ~column.str.contains(two_ways.pattern).fill_null(False)
             votes = int((is_plain & column.str.contains(mark, literal=True)).sum())
         self.votes[mark] += votes
-        count = int((is_plain & cells.numbers(plain, mark, na).is_not_nan() if na else is_plain).sum())
+        is_number = is_plain & cells.numbers(plain, mark, na).is_not_nan() if na else is_plain
+        count = int(is_number.sum())
+        self.units[""] += int((is_number & (plain != 0)).sum())
         self.filled, self.values, self.numbers = self.filled + count, self.values + count, self.numbers + count
         return is_plain
 
@@ -167,12 +185,15 @@ class Profile:
 
         found = rest.alias("cell").value_counts().filter(~pl.col("cell").str.contains(MISSING_NUMBER))
         self.values += _total(found)
-        has_digit = found["cell"].str.contains(r"\d")
+        has_digit = found["cell"].str.contains(rf"\d|{ACCOUNTING_ZERO}")
         others, words = found.filter(has_digit), found.filter(~has_digit)
-        for sift in (self._sift_numbers, self._sift_dates):
+        for sift in (self._sift_numbers, self._sift_dates)[: 1 if _counts_days(rest) else 2]:
             if not others.is_empty():
                 others, doubtful = sift(others)
                 self.two_ways = {key: first(rows) for key, rows in doubtful.items() if len(rows)} | self.two_ways
+        if self.example_date and not self.year_last:
+            for order in _ORDERS:
+                self.travel[order] += int(cells.dates(rest, order).drop_nulls().diff().abs().sum())
         words = pl.concat([words, others])
         if len(words):
             self.words.update(words["cell"].head(_FEW_WORDS + 1) if len(self.words) <= _FEW_WORDS else ())
@@ -189,9 +210,8 @@ class Profile:
         self.votes[","] += _total(found.filter(comma.is_not_null() & point.is_null()))
         is_number = point.is_not_null() | comma.is_not_null()
         self.numbers += _total(found.filter(is_number))
-        self.signs.update(
-            cell.filter(is_number).str.extract(f"({CURRENCY}|[%％])").drop_nulls().unique().replace("％", "%")
-        )
+        signed = found.with_columns(cell=cells.units(cell).fill_null("")).filter(point.fill_null(comma) != 0)
+        self.units.update(dict(signed.group_by("cell").sum().rows()))
         doubtful = found.filter((point != comma) & ~only_point)
         return found.filter(~is_number), {
             m: doubtful.filter(pl.col("cell").str.contains(m, literal=True)) for m in ".,"
@@ -201,11 +221,13 @@ class Profile:
         """Likewise the dates."""
         is_iso = cells.dates(found["cell"], None).is_not_null()
         self.dates += _total(found.filter(is_iso))
+        months = found["cell"].filter(found["cell"].str.contains(cells.MONTH_AND_YEAR))
+        self.example_month = self.example_month or next(iter(months.sort()), None)
         found = found.filter(~is_iso)
         if not found["cell"].str.contains(r"^\d\d?[-/.]").any():
             return found, {}
         cell = found["cell"]
-        dmy, mdy, ymd = (cells.dates(cell, order) for order in ("dmy", "mdy", "ymd"))
+        dmy, mdy, ymd = (cells.dates(cell, order) for order in _ORDERS)
         # Dates written with points put the day first everywhere.
         only_dmy = dmy.is_not_null() & (mdy.is_null() | cell.str.contains(r"^\d+\."))
         self.votes["dmy"] += _total(found.filter(only_dmy))
@@ -213,10 +235,22 @@ class Profile:
         is_date = dmy.is_not_null() | mdy.is_not_null() | (ymd.is_not_null() & ~cell.str.contains(r"^\d+\."))
         self.votes["ymd"] += _total(found.filter(is_date & dmy.is_null() & mdy.is_null()))
         self.dates += _total(found.filter(is_date))
+        self.year_last += _total(found.filter(is_date & ymd.is_null()))
         if is_date.any() and self.example_date is None:
             telling = cell.filter(is_date & dmy.ne_missing(mdy))
             self.example_date = str(telling.min() or cell.filter(is_date).min())
-        return found.filter(~is_date), {"date": found.filter((dmy != mdy) & ~only_dmy)}
+        return found.filter(~is_date), {
+            "date": found.filter((dmy != mdy) & ~only_dmy),
+            "year": found.filter(dmy != ymd),
+        }
+
+
+def _counts_days(text: pl.Series) -> bool:
+    """Whether cells such as Jan-20 run on to Jan-21 and Jan-22, as days with no year do and Excel's months do not."""
+    if not re.match(cells.MONTH_AND_YEAR, text[0]):
+        return False
+    steps = text.unique(maintain_order=True).str.extract(cells.MONTH_AND_YEAR, 2).cast(pl.Int8, strict=False).diff()
+    return len(steps) > 2 and (steps.abs() == 1).sum() > 0.8 * (len(steps) - 1)
 
 
 def _total(found: pl.DataFrame) -> int:
@@ -239,6 +273,10 @@ class Survey:
         return profiles
 
 
+def is_named_as_id(name: str, source: Source) -> bool:
+    return name in source.unnamed or bool(_ID_NAME.search(name))
+
+
 def survey(source: Source, chunks: Iterable[Chunk], names: Sequence[str], na: Sequence[str]) -> dict[str, Profile]:
     return unfinished_survey(source, chunks, names, na).finished(na)
 
@@ -252,7 +290,7 @@ def unfinished_survey(
     target: str | None = None,
 ) -> Survey:
     """Profiles of the columns `names`, over the rows that have a `target`, if one is given."""
-    profiles = {n: Profile(n, n in source.unnamed or bool(_ID_NAME.search(n)), n in categorical) for n in names}
+    profiles = {n: Profile(n, is_named_as_id(n, source), n in categorical) for n in names}
     for chunk in chunks:
         columns, positions = chunk.columns(names), np.arange(chunk.start, chunk.start + len(chunk))
         if target is not None and cells.is_readable(columns[target]):
@@ -263,59 +301,3 @@ def unfinished_survey(
         for name, column in columns.items():
             profiles[name].add(column, positions, na)
     return Survey(profiles)
-
-
-class Conventions:
-    """Settles each column's decimal mark and order of dates: by option, by its own cells, then by its neighbours'."""
-
-    def __init__(self, source: Source, head: Chunk, profiles: Iterable[Profile], na: Sequence[str]) -> None:
-        self._source, self._head, self._profiles, self._na = source, head, list(profiles), na
-        self._shown = {profile.decimal for profile in self._profiles if profile.kind == "number"} - {None}
-
-    def decimal(self, profile: Profile, trained: str | None = None) -> str:
-        """`trained` is the mark that the column had in a model's training table."""
-        if mark := self._source.options.decimal or profile.decimal:
-            return mark
-        doubtful = {mark: cell for mark, cell in profile.two_ways.items() if mark != "date"}
-        shown = self._shown
-        if doubtful and not shown:
-            others = survey(self._source, [self._head], list(self._head.indices), self._na).values()
-            shown = {other.decimal for other in others if other.kind == "number"} - {None}
-        if len(shown) == 1:
-            return next(iter(shown)) or "."
-        separator = self._source.parts[0].separator
-        if not doubtful or not shown:
-            if trained == "," and (separator != "," or not doubtful):
-                return ","
-            # Semicolons are the separator of those who write a decimal comma, but others use them too.
-            usual = separator == "," or ("," not in doubtful and separator != ";")
-            if not doubtful or (usual and trained != ",") or (trained == "." and "," not in doubtful):
-                return "."
-        position, cell = min(doubtful.values())
-        raise InputError("tables.doubtful_decimal", name=profile.name, value=cell, place=self._source.locate(position))
-
-    def date_order(self, profile: Profile, trained: str | None = None) -> str | None:
-        if profile.example_date is None:
-            return self._source.options.date_order or trained
-        if order := self._source.options.date_order or _voted([profile]) or trained or _voted(self._profiles):
-            return order
-        if "date" not in profile.two_ways:
-            return "dmy"
-        position, cell = profile.two_ways["date"]
-        raise InputError("tables.doubtful_date", name=profile.name, value=cell, place=self._source.locate(position))
-
-    def column(self, profile: Profile) -> Column:
-        if profile.kind == "date":
-            return Column(profile.name, "date", date_order=self.date_order(profile))
-        if profile.kind == "category":
-            return Column(profile.name, "category", tuple(profile.levels))
-        if len(profile.signs) > 1:
-            raise InputError("tables.mixed_signs", name=profile.name, signs=sorted(profile.signs))
-        return Column(profile.name, decimal=self.decimal(profile))
-
-
-def _voted(profiles: Iterable[Profile]) -> str | None:
-    votes = sum((profile.votes for profile in profiles if profile.kind == "date"), Counter[str]())
-    # A date that fits only year first outweighs those that would also fit it, and those are counted under "dmy".
-    order = "ymd" if votes["ymd"] > votes["mdy"] + votes["dmy"] / 2 else max(("dmy", "mdy"), key=votes.__getitem__)
-    return order if votes[order] else None

@@ -5,15 +5,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from downslope.messages import InputError, Message, first_few
 from downslope.tables.choice import Request, choose, find_all, is_settled
+from downslope.tables.conventions import Conventions
 from downslope.tables.encoder import UNSEEN, Encoder, Tally
 from downslope.tables.notes import cautions, missing_codes, reading_notes, sum_row, total_labels
 from downslope.tables.options import Picker, Progress, ReadOptions, paths_of
+from downslope.tables.plain import plain_numbers, with_numbers
 from downslope.tables.schema import MAX_LEVELS, Block, Column, Schema
 from downslope.tables.source import Chunk, Reader, Source, unused
-from downslope.tables.survey import Conventions, Profile, unfinished_survey
+from downslope.tables.survey import Profile, unfinished_survey
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,8 @@ class Table(Reader):
         self._codes_noted: list[Message] | None = None
         self._chunks: list[Chunk] | None = None
         self._blocks: list[Block] | None = None
+        self._matrix: NDArray[Any] | None = None
+        """The numeric features, if they need no encoding."""
         try:
             asked: dict[str, Sequence[str]] = {**names, **lists}
             if picker:
@@ -93,7 +98,7 @@ class Table(Reader):
             self._notes = [] if asked["target"] else [Message("tables.default_target", name=request.target)]
             self._plan(request, weights_are_named=request.weights not in arrays)
             if self.in_memory:
-                self._blocks, self._chunks = list(self.blocks()), None
+                self._blocks, self._chunks, self._matrix = list(self.blocks()), None, None
                 self._notes += sum_row(self._blocks[0], self._source) if len(self._blocks) == 1 else []
         except BaseException:
             self.close()
@@ -114,7 +119,8 @@ class Table(Reader):
             yield from self._blocks
             return
         tally = Tally()
-        for block in encoded(self._encoder, self._pass(self._encoder.plain_numbers), tally):
+        blocks = encoded(self._encoder, self._pass(self._encoder.plain_numbers), tally)
+        for block in blocks if self._matrix is None else with_numbers(blocks, self._matrix):
             if self._codes_noted is None:
                 self._codes_noted = missing_codes(block, self.schema)
             yield block
@@ -127,7 +133,7 @@ class Table(Reader):
         tally = self._tally or Tally()
         rows = tally.used + tally.dropped
         notes = [*self._source.summary(rows + tally.weightless), *self._source.notes(), *self._notes]
-        notes += self._codes_noted or []
+        notes += [*tally.remarks(), *(self._codes_noted or [])]
         if tally.dropped:
             key = "tables.most_dropped" if tally.dropped > tally.used else "tables.dropped"
             notes.append(Message(key, count=tally.dropped, rows=rows, costs=tally.costs()))
@@ -156,7 +162,7 @@ class Table(Reader):
 
         def numeric(name: str) -> Column:
             column = conventions.column(profiles[name])
-            return column if column.kind != "category" else Column(name, decimal=conventions.decimal(profiles[name]))
+            return column if column.kind != "category" else conventions.number(profiles[name])
 
         target = _two_labels(profiles[request.target]) if request.has_labels else numeric(request.target)
         weights = numeric(request.weights) if request.weights else None
@@ -173,7 +179,7 @@ class Table(Reader):
             reasons = [Message("tables.because", name=name, reason=why) for name, why in self.left_out.items()]
             raise InputError("tables.none_left" if reasons else "tables.no_features", reasons=reasons[:6])
 
-        self._encoder = Encoder(source, features, target, weights, self._na)
+        self._encoder = self._encoder_of(features, target, weights)
         width = None if source.parts[0].header else len(source.names)
         self.schema = Schema(tuple(features), target, request.weights if weights_are_named else None, self._na, width)
         self._notes += reading_notes([*features, target], profiles) + total_labels(profiles.values())
@@ -188,7 +194,9 @@ class Table(Reader):
 
         if self.in_memory:
             self._chunks = list(self._source.chunks())
-            return self._chunks[0], profiles_of(self._chunks)
+            found = None if self._na else plain_numbers(self._source, request, self._chunks)
+            profiles, self._matrix = found or (profiles_of(self._chunks), None)
+            return self._chunks[0], profiles
         head = next(self._source.chunks())
         first = profiles_of([head])
         if is_settled(first.values(), self._source):
@@ -199,14 +207,19 @@ class Table(Reader):
         for name in plain:
             # Cells that reach the survey as numbers no longer show their decimal mark.
             whole[name].votes += first[name].votes
-            whole[name].signs |= first[name].signs
+            whole[name].units |= first[name].units
         return head, whole
+
+    def _encoder_of(self, features: list[Column], target: Column, weights: Column | None) -> Encoder:
+        encoded = [column for column in features if self._matrix is None or column.kind == "category"]
+        return Encoder(self._source, encoded, target, weights, self._na)
 
     def _with_levels(
         self, features: list[Column], target: Column, weights: Column | None, profiles: Mapping[str, Profile]
     ) -> list[Column]:
         """The features, each category with the levels that occur in the rows that are used."""
-        encoder = Encoder(self._source, features, target, weights, self._na)
+        features = [replace(c, levels=tuple(profiles[c.name].levels)) if c.levels else c for c in features]
+        encoder = self._encoder_of(features, target, weights)
         surveyed = [profiles[column.name] for column in encoder.categories]
         if not surveyed:
             return features

@@ -1,6 +1,5 @@
 """A sheet of a workbook, rewritten as CSV so that titles, headers and footers are found in the same way."""
 
-from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -10,15 +9,14 @@ import polars as pl
 from downslope.messages import InputError, Message, unknown_name
 from downslope.tables.delimited import DelimitedFile
 from downslope.tables.options import ReadOptions
+from downslope.tables.part import Expected
 
 
 class Sheet(DelimitedFile):
-    def __init__(
-        self, path: Path, file: str, options: ReadOptions, names: Collection[str], na: Collection[str], spool: Path
-    ):
+    def __init__(self, path: Path, file: str, options: ReadOptions, expected: Expected, spool: Path):
         self._sheet, self._others, cells = _load(path, file, options)
         cells.write_csv(spool, include_header=False)
-        super().__init__(spool, file, replace(options, separator=",", encoding="utf-8"), names, na)
+        super().__init__(spool, file, replace(options, separator=",", encoding="utf-8"), expected)
 
     def form(self) -> Message:
         return Message(

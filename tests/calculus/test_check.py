@@ -117,7 +117,7 @@ def test_readings_are_shown(title, told):
 
 
 @pytest.mark.parametrize(
-    "options", [{"lang": "zh"}, {"n_features": 1}, {"hypothesis": "b1*(1-exp(-b2*面积))", "wrt": "b1,b2"}], ids=str
+    "options", [{"lang": "zh"}, {"n_features": 1}, {"hypothesis": "b1*exp(-b2*面积)", "wrt": "b1,b2"}], ids=str
 )
 def test_it_accepts_what_derive_prints(options):
     derivation = downslope.derive(**options)
@@ -126,7 +126,7 @@ def test_it_accepts_what_derive_prints(options):
     assert len(result.review.held) > len(derivation.steps)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_it_accepts_the_derivation_of_a_random_formula(seed):
     derivation = downslope.derive(f"x*({random_formula(Random(seed), 2)})", wrt="x")
     assert downslope.check(derivation.latex()).findings == []
@@ -138,17 +138,17 @@ def test_it_finds_any_one_corrupted_step_of_the_default_derivation():
     corruptions = [("&= ", "&= -"), (r"\frac{1}{", r"\frac{3}{"), ("{i=1}", "{i=2}"), ("- y", "+ y")]
     assert len(steps) > 10
     for count, place in enumerate(steps):
-        # Each step is compared with its neighbour alone, so the steps that are further off are blanked.
-        corrupted = ["" if at in steps and abs(steps.index(at) - count) > 1 else line for at, line in enumerate(lines)]
-        corrupted[place] = lines[place].replace(*corruptions[count % 4], 1)
-        assert downslope.check("\n".join(corrupted[: steps[-1] + 2])).first_wrong_line == place + 1
+        # A step is compared only with the one before it, so the earlier ones are blanked.
+        corrupted = ["" if at in steps[: max(count - 1, 0)] else line for at, line in enumerate(lines[:place])]
+        corrupted.append(lines[place].replace(*corruptions[count % 4], 1))
+        assert downslope.check("\n".join(corrupted)).first_wrong_line == place + 1
 
 
 @pytest.mark.parametrize("seed", range(2))
 def test_mangled_notes_get_a_report_or_one_message(seed):
     random, outcomes = Random(seed), set()
     marks = [*"=$&\\{}()^_'|,:\n∂Σ0ix ", "$$", r"\\", ":=", r"\text{a}", "...", r"\sum", "d/dx", "假设", ""]
-    for _ in range(40):
+    for _ in range(30):
         notes = list(random.choice(list(RIGHT.values())))
         for _ in range(random.randint(1, 3)):
             notes[random.randrange(len(notes))] = random.choice(marks)

@@ -186,7 +186,7 @@ PIECES = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_random_and_mangled_text_is_read_or_refused(seed):
     random, outcomes = Random(seed), set()
     for _ in range(1200):

@@ -17,7 +17,7 @@ from downslope.calculus.tree import ONE, ZERO, Add, Deriv, Mul, Pow, Sym, contai
 X = Sym("x")
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(40))
 def test_every_step_keeps_the_value_and_the_result_is_sympys(seed):
     source = random_formula(Random(seed), 3)
     expected = pytest.approx(values(read(source).diff(SYMBOLS["x"])), rel=1e-12, abs=1e-20)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,8 +12,9 @@ from downslope.api import arrays, options
 from downslope.api.fit import Fit
 from downslope.api.fitting import fit
 from downslope.api.incremental import fit_moments, with_chunk
+from downslope.api.watching import Watcher
 from downslope.costs.losses import sigmoid
-from downslope.descent.loop import Status
+from downslope.descent.loop import Limit, Status
 from downslope.descent.settings import DEFAULT_TOLERANCE
 from downslope.messages import InputError, Message, first_few
 from downslope.rows.doubled import Floats
@@ -79,6 +81,8 @@ class _Descent(BaseEstimator):  # type: ignore[misc]
                     trouble = Message("estimators.separable", l2=RESCUE_L2)
             if trouble:
                 result = solve(**rescue)
+        if result.record.limit is Limit.INTERRUPTED:  # or else Ctrl-C could never stop a search over many fits
+            raise KeyboardInterrupt
         if trouble:
             _warn(trouble)
         if not result.record.has_answer:
@@ -158,7 +162,8 @@ class DescentRegressor(RegressorMixin, _Descent):  # type: ignore[misc]
 
         def solve(l1: float, l2: float, raw_penalty: bool, huber_threshold: float | None, **_: Any) -> Fit:
             objective = options.objective("squared", l1, l2, raw_penalty, huber_threshold, settings.method)
-            return fit_moments(running, objective, settings)
+            with Watcher(None) as watcher:
+                return fit_moments(running, objective, replace(settings, watch=watcher))
 
         if is_fitted and earlier is None:
             warnings.warn(str(Message("estimators.starts_afresh")), stacklevel=2)

@@ -171,11 +171,7 @@ def test_a_fixed_rate_backs_off_at_the_edge_of_the_domain():
 
 
 def test_a_watcher_can_stop_all_the_starts():
-    def watch(step):
-        if step.number == 2:
-            raise KeyboardInterrupt
-
-    result = minimize(ROSENBROCK, callback=watch)
+    result = minimize(ROSENBROCK, callback=lambda step: step.number == 2)
     assert (result.status, result.steps, len(result.runs)) == ("stopped", 2, 1)
     assert "Interrupted" in result.verdict
 

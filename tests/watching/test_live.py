@@ -11,9 +11,10 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from downslope import InputError, fit, minimize
+from downslope import ConvergenceWarning, InputError, fit, load, minimize
 from downslope.costs.quadratic import Quadratic
 from downslope.descent.loop import Step
+from downslope.descent.methods import FixedRate
 from downslope.show.live import CostCurve
 
 KINDS = [
@@ -46,18 +47,33 @@ def test_the_callback_cannot_disturb_the_run(line):
         fit(*line, callback=True)
 
 
-def test_the_callback_stops_all_the_starts():
-    result = minimize("x^4 + y^2", starts=5, callback=lambda step: step.number == 2)
-    assert (result.status, [run.steps for run in result.runs]) == ("stopped", [2])
+def test_a_fit_that_the_callback_stopped_is_saved(line, tmp_path):
+    result = fit(*line, rate=0.005, callback=lambda step: step.number == 2, save=tmp_path / "model.json")
+    assert not result.interrupted
+    assert load(tmp_path / "model.json").steps == 2
+
+
+@pytest.mark.parametrize("call", ["fit", "partial_fit"])
+def test_ctrl_c_escapes_an_estimator(line, call, monkeypatch):
+    from downslope.sklearn import DescentRegressor
+
+    monkeypatch.setattr(FixedRate, "accepts", lambda self, *_: self.rate == 1 or not signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        getattr(DescentRegressor(rate=0.005), call)(line[0][:, None], line[1])
 
 
 @pytest.mark.parametrize("presses", [1, 2])
-def test_ctrl_c_returns_the_fit_so_far(line, presses):
+def test_ctrl_c_returns_the_fit_so_far(line, presses, tmp_path):
     def press(step):
         for _ in range(presses * (step.number == 7)):
             signal.raise_signal(signal.SIGINT)
 
-    result = fit(*line, rate=0.005, callback=press)
+    with pytest.warns(ConvergenceWarning, match="not written"):
+        result = fit(*line, rate=0.005, callback=press, save=tmp_path / "model.json")
+    with pytest.warns(ConvergenceWarning, match="Interrupted"):
+        minimize("x^2", start=1, rate=0.01, callback=press)
+    assert result.interrupted
+    assert not (tmp_path / "model.json").exists()
     assert (result.status, result.steps) == ("stopped", 7)
     assert_array_equal(result.coef, fit(*line, rate=0.005, steps=7).coef)
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
@@ -99,6 +115,8 @@ def test_in_a_terminal(line, tmp_path):
     np.savetxt(tmp_path / "line.txt", np.column_stack(line))
     screen, terminal = pty.openpty()
     command = [sys.executable, "-m", "downslope", "fit", "line.txt", "--rate", "1e-9", "--steps", "10000000"]
+    command += ["--save", "model.json"]
+    (tmp_path / "model.json").write_text("earlier")
     environment = {"TERM": "xterm", "PATH": os.environ["PATH"]}
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=terminal, env=environment) as process:
         os.close(terminal)
@@ -109,7 +127,7 @@ def test_in_a_terminal(line, tmp_path):
         printed = process.communicate()[0].decode()
     os.close(screen)
     assert re.search("[\u2801-\u28ff]", shown.decode(errors="ignore"))
-    assert process.returncode == 0
+    assert (process.returncode, (tmp_path / "model.json").read_text()) == (0, "earlier")
     assert printed.startswith("y = ")
     assert "Stopped at your request" in printed
     assert "\x1b" not in printed

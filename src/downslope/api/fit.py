@@ -37,6 +37,8 @@ class Fit:
         self.record, self.history, self.lang = record, history, lang
         self.patch = patch
         self.sample: Block | None = None
+        self.interrupted = False
+        """Whether Ctrl-C stopped the descent."""
         self.sources: list[str] = []
         """The files that were fitted, which `save` and `report` will not overwrite."""
         self.names: list[str] = list(record.names)

@@ -16,7 +16,7 @@ from downslope.api.linear import LinearFitter, terms_of
 from downslope.api.opening import Data, opened
 from downslope.api.watching import Callback, Watcher, as_written, check_report
 from downslope.descent.settings import DEFAULT_TOLERANCE
-from downslope.messages import ConvergenceWarning, InputError, speaking
+from downslope.messages import ConvergenceWarning, InputError, Message, speaking
 from downslope.results.assemble import Origin
 from downslope.results.glimpse import sample_of
 from downslope.results.score import score_block
@@ -158,16 +158,18 @@ def fit(
         if split and result.record.has_answer:
             result = _with_holdout_score(result, all_rows.keeping(split.held))
         result.patch, result.sample = patch, sample_of(rows)
+        result.interrupted = watcher.was_interrupted(result.record.limit)
         result.sources = [
             path if path == "-" else os.path.abspath(os.path.expanduser(path)) for path in paths_of(X) or ()
         ]
         if trace:
             print(result.trace())
-        if not result.record.has_answer:
-            warnings.warn(" ".join(verdict(result.record)), ConvergenceWarning, stacklevel=2)
+        if result.interrupted or not result.record.has_answer:
+            unsaved = [str(Message("watch.not_saved", path=save))] * (result.interrupted and save is not None)
+            warnings.warn(" ".join([*verdict(result.record), *unsaved]), ConvergenceWarning, stacklevel=2)
         if report is not None:
             result.report(report, rows=report_rows)
-        if save is not None:
+        if save is not None and not result.interrupted:
             result.save(save)
         return result
 

@@ -139,7 +139,7 @@ def minimize(
         result = Minimization(valleys, tree, notes, current_language())
         if trace:
             print(result.trace())
-        if not valleys.has_answer:
+        if watcher.was_interrupted(runs[-1].limit) or not valleys.has_answer:
             warnings.warn(result.verdict, ConvergenceWarning, stacklevel=2)
         if report is not None:
             result.report(report)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from downslope.descent.loop import Step
+from downslope.descent.loop import Limit, Step
 from downslope.messages import InputError
 from downslope.tables.replace import StrPath
 
@@ -31,7 +31,7 @@ class Watcher:
         if callback is not None and not callable(callback):
             raise InputError("watch.bad_callback", kind=type(callback).__name__)
         self._callback = callback
-        self._has_begun = self._is_pressed = self._has_stopped = self._is_handling = False
+        self._has_begun = self._is_pressed = self._has_stopped = self._is_handling = self._was_asked = False
         self.restate: Callable[[Step], Step] = lambda step: step
         """Puts a step in the terms that the user wrote."""
 
@@ -39,10 +39,14 @@ class Watcher:
         self._has_begun = True
         if self._callback and not self._has_stopped:
             own = step._replace(theta=step.theta.copy(), gradient=step.gradient.copy())
-            self._has_stopped = bool(self._callback(self.restate(own)))
+            self._has_stopped = self._was_asked = bool(self._callback(self.restate(own)))
         if self._is_pressed or self._has_stopped:
             self._has_stopped = True
             raise KeyboardInterrupt
+
+    def was_interrupted(self, limit: Limit | None) -> bool:
+        """Whether Ctrl-C, and not the callback, stopped a run that ended at `limit`."""
+        return self._is_pressed or (limit is Limit.INTERRUPTED and not self._was_asked)
 
     def _on_interrupt(self, *_: Any) -> None:
         if not self._has_begun:

@@ -130,7 +130,7 @@ def fit(
         record = result.record
         # Files come first, since a closed pipe ends the run; and one that cannot be written must not hide the result.
         try:
-            if save is not None and record.has_answer:
+            if save is not None and record.has_answer and not result.interrupted:
                 result.save(save)
             if report is not None:
                 result.report(report, rows=not no_report_rows)
@@ -142,7 +142,8 @@ def fit(
             if remarks := summary.remarks(record):
                 remark("\n".join(["", *remarks]))
         if save is not None:
-            remark(Message("fit.saved" if record.has_answer else "fit.cannot_save", path=save, status=record.status))
+            key = "watch.not_saved" if result.interrupted else "fit.saved" if record.has_answer else "fit.cannot_save"
+            remark(Message(key, path=save, status=record.status))
         if report is not None:
             remark(Message("watch.wrote", path=report))
         if not record.has_answer:

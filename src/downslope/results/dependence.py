@@ -1,6 +1,7 @@
 """What depends on what: redundant columns, nearly dependent ones, and a target that the columns give exactly."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from downslope.costs.squared import SquaredCost
 from downslope.descent.settings import Outcome
@@ -10,9 +11,9 @@ from downslope.rows.doubled import Floats
 _NOTABLE_INFLATION = 10  # times the standard error of an unrelated column: a variance inflation factor of 100
 
 
-def _significant(shares: Floats, least: float) -> Floats:
+def _significant(shares: Floats, least: float) -> NDArray[np.bool_]:
     largest = float(shares.max())
-    return np.where(shares > max(1e-8 * largest, min(least, largest / 2)), 1.0, 0.0)
+    return shares > max(1e-8 * largest, min(least, largest / 2))
 
 
 def _in_raw_terms(squared: SquaredCost, combination: Floats, rounding: float) -> Floats:

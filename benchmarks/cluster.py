@@ -12,6 +12,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 from distributed import Client, LocalCluster, wait
+from threadpoolctl import threadpool_limits
 
 import downslope
 from benchmarks.common import Reference, dense_data, header, race, row
@@ -24,6 +25,10 @@ def ours(X, y, **options):
     fit = downslope.fit(X, y, **{"std_errors": None} | options)
     assert fit.converged
     return fit.intercept, fit.coef
+
+
+def one_blas_thread():
+    threadpool_limits(1)
 
 
 def bare_gram(X):
@@ -46,7 +51,8 @@ def on_workers(client, values):
         part = values[start : start + PARTITION_ROWS]
         future = client.scatter(part, workers=[workers[number % 2]], hash=False)
         parts.append(da.from_delayed(future, part.shape, part.dtype))
-    array = da.concatenate(parts).persist()
+    # What arrives over a socket may lie unaligned, which would slow the peers' BLAS. A copy is as if made there.
+    array = da.concatenate(parts).map_blocks(np.copy).persist()
     wait(array)
     return array
 
@@ -136,6 +142,7 @@ def run(quick):
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     scheduler = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(**options, scheduler_kwargs=scheduler) as cluster, Client(cluster) as client:
+        client.run(one_blas_thread)
         persisted = speed(client, quick)
         if quick:
             return
@@ -145,5 +152,11 @@ def run(quick):
     row("One worker's time, from a persisted array", f"{persisted * 1000:.0f}")
     row("One worker's time, from a Parquet file", f"{parquet * 1000:.0f}")
     row("The cluster's time, for a partition of 64 rows", f"{overhead * 1000:.1f}")
+    print()
+    count = 10**10 // PARTITION_ROWS
+    header("Projection: 10¹⁰ rows, 100 workers", "Workers' seconds", "Scheduling seconds", "Their sum")
+    for name, seconds in {"Persisted arrays": persisted, "Parquet files": parquet}.items():
+        working, scheduling = count * seconds / 100, count * overhead
+        row(name, f"{working:.0f}", f"{scheduling:.0f}", f"{working + scheduling:.0f}")
     print()
     traffic()

@@ -9,9 +9,9 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from cluster.samples import arrays, assert_same, chunked, split, table
 
 import downslope
+from cluster.samples import arrays, assert_same, chunked, split, table
 
 OPTIONS = [
     {},

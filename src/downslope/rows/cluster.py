@@ -26,7 +26,7 @@ from downslope.rows.sources import (
 )
 from downslope.rows.threads import thread_budget
 from downslope.tables.lazy import PARTITION_ROWS
-from downslope.tables.partitions import Partitions, added
+from downslope.tables.partitions import Partitions, added, length
 from downslope.tables.schema import Block
 
 Read = Callable[..., tuple[Iterable[Block], Any]]
@@ -118,7 +118,8 @@ class _Work:
             for rows in pieces:
                 rows.check(task)
 
-    def run(self, task: Callable[[Block], _Yield], with_account: bool, *partition: Any) -> _Yield:
+    def run(self, task: "_ChunkTask", with_account: bool, *partition: Any) -> _Yield:
+        task = replace(task, share=task.share or task.offered / max(length(partition[1]), 1))
         with self.opened(*partition) as (pieces, account):
             total = in_pairs(filter(None, (rows.total(task) for rows in pieces))) or _Yield()
             return replace(total, account=account) if with_account else total
@@ -130,15 +131,14 @@ class _ChunkTask:
     checks_columns: bool
     sample_size: int
     """Or 0, once there is a sample."""
-    share: float | None
-    """Of the rows, if it is known how many there are."""
+    share: float
+    """Of the rows, or 0 if it is not known how many there are."""
     offered: int
-    """Otherwise, how many rows a chunk offers."""
+    """Otherwise, how many rows a partition offers."""
 
     def __call__(self, chunk: Block) -> _Yield:
         columns = (chunk.numbers, chunk.codes) if self.checks_columns else ()
-        share = min(1, self.share or self.offered / len(chunk))
-        sample = _Sample.of(chunk, share, self.sample_size) if self.sample_size else None
+        sample = _Sample.of(chunk, min(1, self.share), self.sample_size) if self.sample_size else None
         return _Yield(self.task(chunk), len(chunk), _checksum(chunk.target, chunk.weights, *columns), sample)
 
 
@@ -234,7 +234,7 @@ class ClusterRows(Rows):
         partitions, first, size = self._partitions, self._first, self._sample_size
         if first or self._several_passes:
             partitions.keep()
-        share = size / max(sum(partitions.known_lengths), 1) if partitions.known_lengths else None
+        share = size / max(sum(partitions.known_lengths), 1) if partitions.known_lengths else 0
         offered = max(2 * size // len(partitions), _FEWEST_OFFERED)
         each = _ChunkTask(task, not partitions.graph.is_computed, 0 if first else size, share, offered)
         found: _Yield = partitions.fold(partial(self._work.run, each, not first))

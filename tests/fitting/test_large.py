@@ -57,9 +57,11 @@ def test_kernels_agree_with_numpy(layout, columns):
 
 
 @pytest.mark.parametrize("std_errors", [None, "classical"])
-@pytest.mark.parametrize("shape", [(300_001, 7), (30_000, 100), (6_000, 450)])
-def test_large_fits(shape, std_errors):
+@pytest.mark.parametrize("shape", [(300_001, 7), (30_000, 100), (6_001, 450)])
+@pytest.mark.parametrize("order", "CF")
+def test_large_fits(shape, std_errors, order):
     X, y = dense_data(*shape)
+    X = np.asarray(X, order=order)
     weights = np.random.default_rng(0).uniform(size=len(y))
     fit = downslope.fit(X, y, weights=weights, std_errors=std_errors)
     assert_right(fit, X, y, weights)

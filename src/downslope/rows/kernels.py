@@ -101,12 +101,21 @@ def gradient_by_blocks(
             sums[start // BLOCK, j] = total(products)
 
 
-def workspace(columns: int) -> tuple[Floats, Floats]:
-    """`ranges`, with the least values in each line's first half and the greatest in its second; and Z."""
-    ranges = _aligned_zeros(columns + 1, 2 * WIDTH)
+def empty_ranges(count: int) -> Floats:
+    """A line for each column: the least value so far in each lane, and then the greatest."""
+    ranges = _aligned_zeros(count, 2 * WIDTH)
     ranges[:, :WIDTH], ranges[:, WIDTH:] = np.inf, -np.inf
+    return ranges
+
+
+def ends_of(ranges: Floats) -> tuple[Floats, Floats]:
+    return ranges[:, :WIDTH].min(axis=1), ranges[:, WIDTH:].max(axis=1)
+
+
+def workspace(columns: int) -> tuple[Floats, Floats]:
+    """`ranges` and Z. The slack in Z keeps its lines off each other's cache sets."""
     size = columns + 3
-    return ranges, _aligned_zeros(size + -size % TILE, BLOCK + 8)  # the slack keeps lines off each other's cache sets
+    return empty_ranges(columns + 1), _aligned_zeros(size + -size % TILE, BLOCK + 8)
 
 
 def _aligned_zeros(lines: int, length: int) -> Floats:
@@ -145,6 +154,61 @@ def fill_by_rows(X: Any, y: Any, roots: Any, shift: Any, scale: Any, theta: Any,
         low[n], high[n] = min(low[n], y[i, 0]), max(high[n], y[i, 0])
         target = (y[i, 0] - shift[n]) * scale[n]
         Z[i, 0], out[n], out[n + 1] = root, target * root, _residual(x, target, shift, slopes, theta[0]) * root
+
+
+@kernel()
+def fill_by_columns(
+    X: Any, y: Any, roots: Any, shift: Any, scale: Any, theta: Any, ranges: Any, work: Any, Z: Any
+) -> None:
+    """Fill Z, which is terms × rows rounded up to whole vectors, reading each long column from top to bottom."""
+    n, last = X.shape[1], len(X) - 1
+    _start_residuals(y, roots, shift, scale, theta, work)
+    for j in range(n + 1):
+        low, high = load(ranges, j, 0), load(ranges, j, WIDTH)
+        centre, factor, slope = spread(shift[j]), spread(scale[j]), spread(theta[j + 1] if j < n else 0.0)
+        for i in range(0, len(X), WIDTH):
+            x = gather(X, i, j, last) if j < n else gather(y, i, 0, last)
+            low, high, z = lesser(low, x), greater(high, x), times(minus(x, centre), factor)
+            store(Z, j + 1, i, times(z, load(work, 0, i)))
+            store(work, 1, i, plus_product(load(work, 1, i), slope, z))
+        store(ranges, j, 0, low)
+        store(ranges, j, WIDTH, high)
+    for i in range(Z.shape[1]):
+        Z[0, i], Z[n + 2, i] = work[0, i], work[0, i] * work[1, i]
+
+
+@kernel()
+def _start_residuals(y: Any, roots: Any, shift: Any, scale: Any, theta: Any, work: Any) -> None:
+    """The two lines of `work` become each row's root weight, and its residual before any column is counted."""
+    for i in range(len(y)):
+        work[0, i], work[1, i] = roots[i] if len(roots) else 1.0, theta[0] - (y[i, 0] - shift[-1]) * scale[-1]
+
+
+@kernel()
+def gradient_by_columns(X: Any, y: Any, roots: Any, shift: Any, scale: Any, theta: Any, work: Any, sums: Any) -> None:
+    """As `gradient_by_blocks`, for many long columns. Two runs down each are quicker than one across them all."""
+    n, last = X.shape[1], len(X) - 1
+    _start_residuals(y, roots, shift, scale, theta, work)
+    for j in range(n):
+        centre, slope = spread(shift[j]), spread(theta[j + 1] * scale[j])
+        for i in range(0, len(X), WIDTH):
+            store(work, 1, i, plus_product(load(work, 1, i), slope, minus(gather(X, i, j, last), centre)))
+    for i in range(work.shape[1]):
+        pull = work[0, i] ** 2 * work[1, i]
+        sums[min(i, last) // BLOCK, 0] += pull
+        sums[min(i, last) // BLOCK, n + 1] += pull * work[1, i]
+        work[0, i] = pull
+    for j in range(n):
+        centre, factor = spread(shift[j]), spread(scale[j])
+        for start in range(0, len(X), BLOCK):
+            products = spread(0.0)
+            for i in range(start, min(start + BLOCK, len(X)), WIDTH):
+                products = plus_product(products, times(minus(gather(X, i, j, last), centre), factor), load(work, 0, i))
+            sums[start // BLOCK, j + 1] = total(products)
+
+
+def column_work(rows: int) -> Floats:
+    return _aligned_zeros(2, rows + -rows % WIDTH)
 
 
 @kernel()

@@ -71,9 +71,10 @@ def load(context: Any, builder: Any, kinds: Any, array: Any, line: Any, start: A
 
 @_operation(numba.void)
 def store(context: Any, builder: Any, kinds: Any, array: Any, line: Any, start: Any, lanes: Any) -> None:
-    """array[line, start : start + WIDTH] = lanes."""
+    """array[line, start : start + WIDTH] = lanes, for float64 or float32."""
     address = _address(context, builder, kinds[0], array, line, start)
-    builder.store(lanes, builder.bitcast(address, _VECTOR.as_pointer()), align=8)
+    stored = builder.fptrunc(lanes, ir.VectorType(context.get_data_type(kinds[0].dtype), WIDTH))
+    builder.store(stored, builder.bitcast(address, stored.type.as_pointer()), align=4)
 
 
 @_operation(_LANES)

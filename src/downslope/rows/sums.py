@@ -166,23 +166,34 @@ def _kernel_arguments(block: Block, weighing: Weighing, theta: Floats) -> list[A
     return [X, y, roots, weighing.basis.shift, weighing.basis.scale, theta]
 
 
+def _rows_lie_together(block: Block) -> bool:
+    row_stride, column_stride = block.numbers.strides
+    return abs(column_stride) <= abs(row_stride)
+
+
 def _tiled_moments(weighing: Weighing, theta: Floats, block: Block) -> Sums:
     from downslope.rows import kernels
 
     size, (ranges, lines) = len(theta) + 2, kernels.workspace(len(theta) - 1)
     parts = np.zeros((-(-len(block) // kernels.GROUP), len(lines), len(lines)))
     kernels.tiled_gram(*_kernel_arguments(block, weighing, theta), ranges, lines, parts)
-    upper, (low, high) = np.triu(parts.sum(axis=0)[:size, :size]), np.hsplit(ranges, 2)
+    upper = np.triu(parts.sum(axis=0)[:size, :size])
     gram = upper + np.triu(upper, 1).T
-    return Sums([gram], low.min(axis=1), high.max(axis=1), len(block), kernels.CHAIN + len(parts))
+    return Sums([gram], *kernels.ends_of(ranges), len(block), kernels.CHAIN + len(parts))
 
 
 def _blas_moments(weighing: Weighing, theta: Floats, precision: Precision, block: Block) -> Sums:
     from downslope.rows import kernels
 
-    low, high = np.full(len(theta), np.inf), np.full(len(theta), -np.inf)
-    rows = np.empty((len(block), len(theta) + 2), precision.value)
-    kernels.fill_by_rows(*_kernel_arguments(block, weighing, theta), low, high, rows)
+    arguments, size = _kernel_arguments(block, weighing, theta), len(theta) + 2
+    if _rows_lie_together(block):
+        low, high = np.full(len(theta), np.inf), np.full(len(theta), -np.inf)
+        kernels.fill_by_rows(*arguments, low, high, rows := np.empty((len(block), size), precision.value))
+    else:
+        ranges, work = kernels.empty_ranges(len(theta)), kernels.column_work(len(block))
+        rows = np.empty((work.shape[1], size), precision.value, order="F")
+        kernels.fill_by_columns(*arguments, ranges, work, rows.T)
+        low, high = kernels.ends_of(ranges)
     # The cost and R² rest on the total weight and the target's moments, so those are kept in float64 as well.
     weights, target = weighing.weights(block), weighing.basis.scaled_target(block)
     pair = np.array([np.ones(len(block)), target])
@@ -228,11 +239,13 @@ def gradient_sums(weighing: Weighing, theta: Floats, chunk: Block) -> Floats:
     from downslope.rows import kernels
 
     by_block = np.zeros((-(-len(chunk) // kernels.BLOCK), len(theta) + 1))
-    arguments, (row_stride, column_stride) = _kernel_arguments(chunk, weighing, theta), chunk.numbers.strides
-    if len(theta) > _NARROW and abs(column_stride) <= abs(row_stride):
+    arguments = _kernel_arguments(chunk, weighing, theta)
+    if len(theta) <= _NARROW:
+        kernels.gradient_by_blocks(*arguments, *kernels.workspace(len(theta) - 1), by_block)
+    elif _rows_lie_together(chunk):
         kernels.gradient_by_rows(*arguments, by_block)
     else:
-        kernels.gradient_by_blocks(*arguments, *kernels.workspace(len(theta) - 1), by_block)
+        kernels.gradient_by_columns(*arguments, kernels.column_work(len(chunk)), by_block)
     sums: Floats = np.ascontiguousarray(by_block.T).sum(axis=1)
     return sums
 

@@ -168,7 +168,7 @@ def test_workers_are_killed_in_mid_fit(client, tmp_path):
     """One dies while it makes a partition, and one between passes, when it holds its share of the rows."""
     frame, options, marker = (
         table(),
-        {"target": "y", "features": ["a", "b", "city"], "loss": "huber"},
+        {"target": "y", "features": ["a", "b", "city"], "std_errors": "robust"},
         tmp_path / "died",
     )
     finished, killed = [], []

@@ -4,9 +4,9 @@ import dask.array as da
 import numpy as np
 import pytest
 import scipy.sparse
-from cluster.samples import arrays, chunked, split, table
 
 import downslope
+from cluster.samples import arrays, chunked, split, table
 
 
 def refusal(*data, **options):

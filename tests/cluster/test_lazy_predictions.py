@@ -6,10 +6,10 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from cluster.samples import arrays, chunked, split, table
 from numpy.testing import assert_allclose
 
 import downslope
+from cluster.samples import arrays, chunked, split, table
 
 
 def forbidden(*arguments, **options):

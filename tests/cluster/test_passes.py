@@ -12,9 +12,9 @@ from uuid import uuid4
 import dask.array as da
 import numpy as np
 import pytest
-from cluster.samples import UNEVEN, arrays, assert_same, chunked, split, table
 
 import downslope
+from cluster.samples import UNEVEN, arrays, assert_same, chunked, split, table
 from downslope.tables.graph import Graph
 
 

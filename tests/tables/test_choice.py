@@ -94,7 +94,8 @@ def test_codes_keep_their_case(write, either_way, codes):
 
 
 def test_spellings_of_a_target_of_two_labels(write, either_way):
-    assert read(write(table(y=["yes", "yes", "YES", "no"] * 150)), target="y", labels=True).columns["y"] == [1, 1, 1, 0] * 150
+    path = write(table(y=["yes", "yes", "YES", "no"] * 150))
+    assert read(path, target="y", labels=True).columns["y"] == [1, 1, 1, 0] * 150
 
 
 def test_ten_rows_a_level_are_enough(write):

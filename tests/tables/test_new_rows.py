@@ -130,6 +130,10 @@ def test_a_closing_total_keeps_its_row(write, either_way):
         assert list(rows)[-1].columns()["a"].to_list() == ["Total", "1"]
 
 
+def test_an_empty_last_row_is_kept(write):
+    assert encode(write("a,g,b\n1,p,2\n\n,,\n\n"))[1] == [True, False]
+
+
 def test_a_trained_level_is_never_a_total(write):
     schema = Schema((Column("a"), Column("g", "category", ("Part", "Total"))), Column("y"))
     assert encode(write("g,a\nPart,1\nTotal,1\n"), schema)[1] == [True, True]

@@ -124,8 +124,18 @@ class DelimitedFile:
             def utf8(text: str | bytes) -> bytes:
                 return text.encode(errors="surrogateescape") if isinstance(text, str) else text
 
+            def whole_lines(least: int) -> bytes:
+                if stream is not raw:
+                    return utf8(stream.read(least) + stream.readline(MAX_LINE + 1))
+                # Finding the line's end first saves a copy of the whole piece.
+                start = raw.tell()
+                raw.seek(start + least)
+                rest = len(raw.readline(MAX_LINE + 1))
+                raw.seek(start)
+                return raw.read(least + rest)
+
             def whole_records(least: int) -> bytes:
-                parts = [utf8(stream.read(least)), utf8(stream.readline(MAX_LINE + 1))]
+                parts = [whole_lines(least)]
                 quotes, extra = sum(part.count(b'"') for part in parts if b'"' in part), 0
                 # An odd number of quotes means that a cell goes on in the next line, or that one quote is stray.
                 while quotes % 2 and extra < MAX_LINE and parts[-1]:

@@ -63,8 +63,10 @@ def split_footer(
     keep = len(lines)
     for index, row in sorted(rows.items()):
         if index not in labels:
-            is_blank = len(row) <= 1 and not lines[index].startswith(b'"')
-            keep = min(keep, index) if any(row) or is_blank else keep
+            if any(row) or (len(row) <= 1 and not lines[index].startswith(b'"')):
+                keep = min(keep, index)
+            elif not any(any(rows[earlier]) for earlier in range(keep, index)):
+                keep = len(lines)  # a row of empty cells is still a row to predict
             continue
         label = labels[index]
         more_follow = any(later > index and not TOTAL.fullmatch(other) for later, other in labels.items())

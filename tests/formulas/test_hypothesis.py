@@ -17,6 +17,7 @@ from downslope.calculus.program import Program
 from downslope.calculus.source import python
 from downslope.calculus.tree import Sym
 from downslope.costs.hypothesis import Hypothesis, triangle
+from downslope.rows.sources import Rows
 
 GROWTH = "a*(1 - exp(-b*x)) + c"
 
@@ -257,3 +258,14 @@ def test_bad_input(hypothesis, options, words):
 def test_too_few_rows():
     with pytest.raises(InputError, match="2 rows do not determine 3 parameters"):
         fit([1, 2], [3, 4], hypothesis=GROWTH)
+
+
+def test_a_poor_start_is_tried_on_a_sample_first(monkeypatch):
+    random = np.random.default_rng(0)
+    x = random.uniform(50, 125, 20_000)
+    y = 0.0056 * np.exp(6181 / (x + 345)) * (1 + 1e-3 * random.normal(size=len(x)))
+    passes, total = [], Rows.total
+    monkeypatch.setattr(Rows, "total", lambda rows, task: (passes.append(rows.count), total(rows, task))[1])
+    fit = downslope.fit(x, y, hypothesis="a*exp(b/(x + c))", start={"a": 0.02, "b": 4000, "c": 250})
+    assert fit.coef == pytest.approx([0.0056, 6181, 345], rel=0.02)
+    assert passes.count(20_000) < 100, passes.count(20_000)

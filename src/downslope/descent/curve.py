@@ -130,12 +130,25 @@ class Curve:
     def _settle(self, start: Floats, project: bool, steps: int | None = None, watch: Watch | None = None) -> Run:
         """`auto` on all the rows, and again with projection if that leads nowhere."""
         limits = Limits(self._limit(100, 1000), steps)
+        may_project = not project and len(self.cost.hypothesis.linear) > 0
+
+        def is_lost(run: Run) -> bool:
+            return run.place is not Place.MINIMUM and run.limit in (None, Limit.DEFAULT_STEPS)
+
+        def with_projection() -> Run:
+            return replace(self._auto(self.cost, start, limits, True, watch), advice=(Message("hypothesis.projected"),))
+
+        # Over many rows, getting lost costs hundreds of passes. The sample shows for nothing whether that will happen.
+        if may_project and len(self.block) < self.cost.extent.rows and steps is None:
+            trial = self._auto(self.sample, start, Limits(_TRIAL_STEPS), False)
+            again = with_projection() if is_lost(trial) else None
+            if again and not is_lost(again):
+                return again if again.place is Place.MINIMUM else replace(again, advice=())
         run = self._auto(self.cost, start, limits, project, watch)
-        is_lost = run.place is not Place.MINIMUM and run.limit in (None, Limit.DEFAULT_STEPS)
-        if is_lost and not project and len(self.cost.hypothesis.linear):
-            again = self._auto(self.cost, start, limits, True, watch)
+        if may_project and is_lost(run):
+            again = with_projection()
             if again.place is Place.MINIMUM and again.cost <= run.cost * (1 + 1e-9):
-                return replace(again, advice=(Message("hypothesis.projected"),))
+                return again
         return run
 
     def descend(self, start: Floats, project: bool) -> Run:

@@ -83,6 +83,7 @@ class _Descent(BaseEstimator):  # type: ignore[misc]
                 result = solve(**rescue)
         if result.record.limit is Limit.INTERRUPTED:  # or else Ctrl-C could never stop a search over many fits
             raise KeyboardInterrupt
+        result.sample = None  # estimators are pickled and passed on, and must not carry training rows
         if trouble:
             _warn(trouble)
         if not result.record.has_answer:
@@ -156,6 +157,9 @@ class DescentRegressor(RegressorMixin, _Descent):  # type: ignore[misc]
         X, y = validate_data(self, X, y, reset=not is_fitted, y_numeric=True, **_INPUT)
         weights = None if sample_weight is None else np.broadcast_to(sample_weight, np.shape(sample_weight) or len(y))
         running = with_chunk(earlier, X, y, weights, self._keywords()["intercept"])
+        if not running.rows:  # every weight so far is 0
+            self._running = running
+            return self
         settings = options.descent_settings(
             self.method, self.rate, self.steps, None, self.standardize, self.tol, self.seed, None
         )

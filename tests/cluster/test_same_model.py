@@ -151,3 +151,29 @@ downslope.fit(polars.DataFrame({"x": [1, 2, 4], "y": [1, 3, 4]}))
 print("dask" in sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "False\n"
+
+
+@pytest.fixture
+def files(tmp_path):
+    """Parquet files, whose index starts again in each."""
+    random = np.random.default_rng(0)
+    for number in range(6):
+        part = pd.DataFrame({"x": random.normal(size=50), "key": random.integers(0, 5, 50)})
+        part.assign(y=2 * part["x"] + random.normal(size=50)).to_parquet(tmp_path / f"{number}.parquet", index=False)
+    return dd.read_parquet(tmp_path)
+
+
+def test_residuals_are_assigned_to_their_own_rows(client, files):
+    fit = downslope.fit(files, target="y")
+    both = files.assign(own=fit.residuals(files), apart=fit.residuals(files[["x", "key"]], files["y"])).compute()
+    assert both["own"].to_numpy() == pytest.approx(fit.residuals(both))
+    assert both["apart"].to_numpy() == pytest.approx(fit.residuals(both))
+
+
+@pytest.mark.parametrize("method", ["disk", "p2p"])
+def test_arrays_that_would_be_shuffled_apart_are_refused(client, files, method):
+    with dask.config.set({"scheduler": "synchronous"} if method == "disk" else {}):
+        shuffled = files.shuffle("key", shuffle_method=method)
+        with pytest.raises(downslope.InputError, match="separate runs of a shuffle"):
+            downslope.fit(shuffled[["x"]].to_dask_array(), shuffled["y"].to_dask_array())
+        assert downslope.fit(shuffled[["x"]], shuffled["y"]).coef == pytest.approx([2], abs=0.2)

@@ -124,3 +124,11 @@ def test_what_needs_the_rows_again_is_refused():
             DescentRegressor(**options).partial_fit([[0], [1]], [1, 3])
     with pytest.raises(ValueError, match="at most 2,000"):
         DescentRegressor().partial_fit(scipy.sparse.eye_array(2001), np.ones(2001))
+
+
+def test_a_chunk_of_no_weight_is_absent_and_no_rows_are_kept():
+    X, y = np.random.default_rng(0).normal(size=(100, 2)), np.arange(100.0)
+    model = DescentRegressor().partial_fit(X[:50], y[:50], np.zeros(50)).partial_fit(X[50:], y[50:])
+    whole = DescentRegressor().fit(X[50:], y[50:])
+    assert model.coef_ == pytest.approx(whole.coef_)
+    assert X[57, 1].tobytes() not in pickle.dumps(whole)

@@ -1,6 +1,7 @@
 """Penalties, losses, sparse rows and holdouts, where they are hard or easily misread."""
 
 import json
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -311,3 +312,16 @@ def test_a_holdout_never_hides_a_level_from_the_fit():
         frame = pd.DataFrame({"group": np.where(np.arange(40) == row, "rare", "common"), "y": y})
         fit = downslope.fit(frame, categorical="group", holdout=0.2)
         assert fit.predict(frame)[row] == pytest.approx(y[row])
+
+
+@pytest.mark.parametrize("gap", [0, 1e-2, 1e-7, 1e-8])
+def test_wide_sparse_columns_that_are_nearly_alike_converge_rightly_or_stall(gap, monkeypatch):
+    monkeypatch.setattr(sparse, "NARROW_UP_TO", 0)
+    x, z, y = np.random.default_rng(18).normal(size=(3, 600))
+    X = np.column_stack([np.eye(50)[np.arange(600) % 50], x, x + gap * z])
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", downslope.ConvergenceWarning)
+        fit, dense = downslope.fit(scipy.sparse.csr_array(X), y), downslope.fit(X, y)
+    assert fit.converged or 0 < gap < 1e-6
+    assert not fit.converged or fit.cost == pytest.approx(dense.cost, rel=1e-12)
+    assert not (fit.converged and gap) or fit.coef[-2:] == pytest.approx(dense.coef[-2:], rel=1e-8)

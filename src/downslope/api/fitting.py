@@ -159,9 +159,8 @@ def fit(
             result = _with_holdout_score(result, all_rows.keeping(split.held))
         result.patch, result.sample = patch, sample_of(rows)
         result.interrupted = watcher.was_interrupted(result.record.limit)
-        result.sources = [
-            path if path == "-" else os.path.abspath(os.path.expanduser(path)) for path in paths_of(X) or ()
-        ]
+        paths = paths_of(X) or []  # as they were typed too, since that is how the remarks name them
+        result.sources = [*(os.path.abspath(os.path.expanduser(path)) for path in paths if path != "-"), *paths]
         if trace:
             print(result.trace())
         if result.interrupted or not result.record.has_answer:

@@ -32,8 +32,6 @@ def with_chunk(running: RunningMoments | None, X: Any, y: Any, weights: Any, int
     with np.errstate(all="ignore"):
         for slab in sparse_slabs(block, expand=True) if is_sparse(X) else [block]:
             running = running.including(RowsInMemory([slab]))
-    if not running.rows:
-        raise InputError("fit.no_rows")
     return running
 
 

@@ -72,8 +72,12 @@ class _Applier:
 
     def residuals(self, number: int, X: Any, y: Any = None) -> Any:
         values = self._compared(Comparison.residuals, number, X, y)
-        values = np.empty(0) if values is None else values
-        return _indexed(values, X.index).rename("residual") if hasattr(X, "index") else values
+        return np.empty(0) if values is None else values
+
+    def frame_residuals(self, X: Any, partition_info: Any = None) -> Any:
+        return _indexed(self.residuals(partition_info["number"] if partition_info else 0, X), X.index).rename(
+            "residual"
+        )
 
     def score(self, number: int, X: Any, y: Any = None) -> Any:
         return self._compared(lambda each: Scored(each.total(), each.rows_dropped, each.notes), number, X, y)
@@ -116,17 +120,17 @@ def lazy_predictions(record: Record, X: Any, interval: float | None, reading: di
 
 
 def lazy_residuals(record: Record, X: Any, y: Any, reading: dict[str, Any]) -> Any:
+    """A series for a frame that holds the target. Otherwise an array, which Dask assigns to a frame by position."""
     applier, partitions = _comparing(record, X, y, reading)
+    if y is None:
+        partitions.graph.close()
+        return X.map_partitions(applier.frame_residuals, meta=applier.frame_residuals(X._meta), enforce_metadata=False)
+    from dask.array import Array
+
     calls = [(partial(applier.residuals, number), keys) for number, keys in enumerate(partitions.inputs)]
     keys = partitions.graph.add("residuals", calls)
-    tasks, name = dict(partitions.graph.needed_for(keys)), keys[0][0]
-    if hasattr(X, "numblocks"):
-        from dask.array import Array
-
-        return Array(tasks, name, X.chunks[:1], dtype=float)
-    from dask.dataframe import from_graph
-
-    return from_graph(tasks, applier.residuals(0, X._meta), X.divisions, keys, "residuals")
+    chunks = X.chunks[:1] if hasattr(X, "numblocks") else ((np.nan,) * len(keys),)
+    return Array(dict(partitions.graph.needed_for(keys)), keys[0][0], chunks, dtype=float)
 
 
 def lazy_score(record: Record, X: Any, y: Any, reading: dict[str, Any]) -> Scored:

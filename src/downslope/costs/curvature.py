@@ -15,6 +15,9 @@ _MOST_PRODUCTS = 2000
 
 
 class Curvature(Protocol):
+    flattest_seen: float
+    """The inverse of the least scaled curvature that a solve has met, where that is all that is known of it."""
+
     @property
     def diagonal(self) -> Floats: ...
 
@@ -33,6 +36,8 @@ class Curvature(Protocol):
 
 class WholeCurvature:
     """`extra` is the same in every call, so the last factor serves for as long as the same entries are free."""
+
+    flattest_seen = 0.0
 
     def __init__(self, matrix: Floats, noise: float, product: Callable[[Floats], Floats] | None = None) -> None:
         """`product` may be a faster way to multiply by `matrix`."""
@@ -74,13 +79,14 @@ class WholeCurvature:
         return None
 
 
-@dataclass(frozen=True)
+@dataclass
 class ImplicitCurvature:
     product: Callable[[Floats], Floats]
     restricted: Callable[[Indices], Curvature | None]
     diagonal: Floats
     accuracy: float
     """The share of the right side that a solution may leave. Less than that is wasted if the curvature will change."""
+    flattest_seen: float = 0.0
 
     def times(self, vector: Floats) -> Floats:
         return self.product(vector)
@@ -99,6 +105,7 @@ class ImplicitCurvature:
             bend = heading @ image
             if not bend > 0:
                 break
+            self.flattest_seen = max(self.flattest_seen, size / bend)
             solution += size / bend * heading
             residual -= size / bend * image
             size, last_size = residual @ (inverse * residual), size

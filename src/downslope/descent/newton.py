@@ -34,6 +34,8 @@ class _Plan(NamedTuple):
     doubt: float | None
     """What rounding may hide, or None if that is unknown."""
     optimality: float | None = None
+    hidden: float = 0.0
+    """With no `doubt`, the least that rounding is known to hide."""
 
 
 class _Metric(ABC):
@@ -83,7 +85,7 @@ class _Proximal(_Metric):
 
     def __init__(self, smooth: Smooth, coordinates: Coordinates, objective: Objective) -> None:
         super().__init__(smooth, coordinates)
-        self.frame = Standardised(coordinates)
+        self.frame, self._flattest = Standardised(coordinates), 0.0
         self.penalty = Penalty.of(objective, coordinates, self.frame.per_unit, coordinates.target_scale)
 
     def to_basis(self, point: Floats) -> Floats:
@@ -112,7 +114,10 @@ class _Proximal(_Metric):
         moving = frame.free[(point != 0)[frame.free] | (penalty.l1 == 0)[frame.free]]
         flatness = curvature.flatness(moving, penalty.l2)
         if flatness is None:
-            return _Plan(way_down, distance, None, optimality)
+            # There is no bound, but a very flat direction shows that rounding in the gradient can hide a long way.
+            self._flattest = max(self._flattest, curvature.flattest_seen)
+            hidden = self._flattest * 8 * ROUNDING * scale * (not penalty.l1.any())
+            return _Plan(way_down, distance, None, optimality, coordinates.relative_error(theta, hidden, 0))
         noise = flatness * (slope.gradient_noise * coordinates.off_centre + rounding)
         noise += math.sqrt(flatness) * slope.residual_noise
         # The solve is damped, so what it leaves of the gradient counts too.
@@ -158,7 +163,7 @@ class _Newton:
     @property
     def bound(self) -> float:
         slowness = 1 / (1 - self.threshold.contraction) if self.threshold else 1
-        return slowness * (_SAFETY * self.plan.distance + (self.plan.doubt or 0)) + 8 * ROUNDING
+        return slowness * (_SAFETY * self.plan.distance + (self.plan.doubt or self.plan.hidden)) + 8 * ROUNDING
 
     def _make_plan(self, step: Step) -> None:
         smooth = self.smooth
@@ -201,7 +206,7 @@ class _Newton:
         settled = self.may_go_unbounded and plan.optimality is not None and plan.optimality <= self.tol / 1000
         if self._waited < (50 if self.threshold else _PATIENCE):
             return None
-        if settled:
+        if settled and plan.hidden <= self.tol:
             return Status.CONVERGED
         return None if self._before - self.value > 10 * self._slack else Status.STALLED
 

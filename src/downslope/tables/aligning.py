@@ -31,6 +31,7 @@ def partitions_of(X: Any, vectors: Mapping[str, Any], progress: Progress | None 
     )
     by_name = dict(zip(lazy, others, strict=True))
     try:
+        _require_one_order(graph, list(lazy))
         unpaired = [name for name in vectors if name not in lazy or not _may_be_paired(main, by_name[name])]
         if unpaired and main.known_lengths is None:
             # The vectors may come of the same work as X, which must not be done again for them.
@@ -51,6 +52,19 @@ def partitions_of(X: Any, vectors: Mapping[str, Any], progress: Progress | None 
     if main.known_lengths is not None and hasattr(X, "numblocks"):
         partitions.bytes = sum(main.known_lengths) * (math.prod(X.shape[1:]) * X.dtype.itemsize + 8 * len(vectors))
     return partitions
+
+
+def _require_one_order(graph: Graph, names: list[str]) -> None:
+    """A shuffle leaves rows in the order of their arrival, so two runs of one do not pair them alike."""
+
+    def shuffles(keys: list[Key]) -> set[str]:
+        steps = {str(key[0] if isinstance(key, tuple) else key) for key in graph.needed_for(keys)}
+        return {step for step in steps if "diskshuffle" in step or ("p2p" in step and "rechunk" not in step)}
+
+    of_rows = shuffles(graph.keys[0]) if names else set()
+    for name, keys in zip(names, graph.keys[1:], strict=True):
+        if of_rows and shuffles(keys) not in (set(), of_rows):
+            raise InputError("cluster.shuffled_apart", name=name)
 
 
 def require_paired(number: int, X: Any, vectors: Mapping[str, Any]) -> None:

@@ -177,3 +177,12 @@ def test_arrays_that_would_be_shuffled_apart_are_refused(client, files, method):
         with pytest.raises(downslope.InputError, match="separate runs of a shuffle"):
             downslope.fit(shuffled[["x"]].to_dask_array(), shuffled["y"].to_dask_array())
         assert downslope.fit(shuffled[["x"]], shuffled["y"]).coef == pytest.approx([2], abs=0.2)
+
+
+def test_persisted_arrays(client):
+    X = np.random.default_rng(0).normal(size=(100, 2))
+    y = X @ [1, 2] + np.sin(np.arange(100))
+    lazy = client.persist([da.from_array(X, (30, 2)) + 0, da.from_array(y, 30) + 0])
+    fit = downslope.fit(*lazy)
+    assert fit.coef == pytest.approx(downslope.fit(X, y).coef, rel=1e-12)
+    assert fit.residuals(*lazy).compute() == pytest.approx(fit.residuals(X, y))

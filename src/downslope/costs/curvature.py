@@ -105,7 +105,7 @@ class ImplicitCurvature:
             bend = heading @ image
             if not bend > 0:
                 break
-            self.flattest_seen = max(self.flattest_seen, size / bend)
+            self.flattest_seen = max(self.flattest_seen, float(size / bend))
             solution += size / bend * heading
             residual -= size / bend * image
             size, last_size = residual @ (inverse * residual), size

@@ -22,7 +22,8 @@ def _in_raw_terms(squared: SquaredCost, combination: Floats, rounding: float) ->
     real = _significant(np.abs(combination) * np.append(1, sizes[1 : squared.size]), 100 * rounding)
     raw: Floats = squared.basis.uncentred(combination * real)
     bulk = np.abs(squared.basis.centred(np.abs(combination * real)))
-    return raw * (np.abs(raw) > 1e-8 * np.maximum(bulk, np.abs(squared.basis.uncentred(np.abs(combination * real)))))
+    raw[np.abs(raw) <= 1e-8 * np.maximum(bulk, np.abs(squared.basis.uncentred(np.abs(combination * real))))] = 0
+    return raw
 
 
 def redundant_terms(squared: SquaredCost) -> dict[int, Message]:

@@ -60,7 +60,8 @@ class Graph:
 
     def needed_for(self, keys: Sequence[Key]) -> Any:
         # Given a plain dict, the client would hash every task in it to name the graph.
-        tasks = cull(self._tasks | self._kept, list(keys))[0]
+        known = self._tasks | self._kept  # what the user has persisted on a cluster is known only there
+        tasks = cull(known, [key for key in keys if key in known])[0]
         return HighLevelGraph.from_collections(f"downslope-{uuid4().hex}", tasks)
 
     @contextmanager

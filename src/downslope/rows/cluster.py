@@ -100,7 +100,7 @@ class _Work:
 
     def _rows(self, block: Block) -> RowsInMemory:
         rows = RowsInMemory([block])
-        rows.present, rows.compiled = self.present, self.compiled
+        rows.present, rows.compiled, rows.shares = self.present, self.compiled, 1
         return rows
 
     def preview(self, size: int, *partition: Any) -> list[Block] | None:

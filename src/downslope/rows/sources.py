@@ -89,6 +89,8 @@ class Rows(ABC):
     compiled = False
     """Whether passes are long enough to repay the compiled kernels."""
     threads = 1
+    shares = 8
+    """A block is cut into a multiple of this many chunks, so that 2, 4 or 8 threads get equal work."""
     count: int | None = None
     """How many rows there are at most, if that is known before a pass."""
     present = Presence()
@@ -115,8 +117,8 @@ class Rows(ABC):
         for block in self.blocks():
             rows = _CHUNK_VALUES // (block.numbers.shape[1] + 1)
             count = -(-len(block) // min(max(rows, _CHUNK_ROWS.start), _CHUNK_ROWS.stop))
-            if self.compiled:  # equal shares for 2, 4 or 8 threads
-                count += -count % min(8, 2 ** (len(block) // 1024).bit_length())
+            if self.compiled:
+                count += -count % min(self.shares, 2 ** (len(block) // 1024).bit_length())
             for start, stop in pairwise(len(block) * part // max(count, 1) for part in range(count + 1)):
                 if len(chunk := self.present(block.take(slice(start, stop)))):
                     yield chunk

@@ -68,7 +68,8 @@ class Sums:
 def column_ranges(block: Block) -> tuple[Floats, Floats]:
     """The least and greatest value of each numeric column, and then of the target."""
     # NumPy is slow along the short axis of a few columns, so those are turned first.
-    lines = np.ascontiguousarray(block.numbers.T) if block.numbers.shape[1] < 32 else block.numbers.T
+    turn = block.numbers.shape[1] < 32 and _rows_lie_together(block)
+    lines = np.ascontiguousarray(block.numbers.T) if turn else block.numbers.T
     low, high = np.empty((2, len(lines) + 1))
     low[:-1], low[-1], high[:-1], high[-1] = (
         lines.min(axis=1),
@@ -133,7 +134,10 @@ def _gram(lines: Floats) -> tuple[Floats, int]:
         return lines @ lines.T, count
     whole = count - count % _SHORT_SUM
     pieces, rest = lines[:, :whole].reshape(size, -1, _SHORT_SUM).transpose(1, 0, 2), lines[:, whole:]
-    return (pieces @ pieces.transpose(0, 2, 1)).sum(axis=0) + rest @ rest.T, _SHORT_SUM + len(pieces) + 1
+    # BLAS's symmetric product is slow on so few lines. Leaving the last line out makes NumPy use the general one.
+    gram = np.zeros((size, size))
+    gram[:-1], gram[-1, -1] = (pieces[:, :-1] @ pieces.transpose(0, 2, 1)).sum(axis=0), np.sum(lines[-1, :whole] ** 2)
+    return np.triu(gram) + np.triu(gram, 1).T + rest @ rest.T, _SHORT_SUM + len(pieces) + 1
 
 
 def _numpy_moments(weighing: Weighing, theta: Floats, slab: Block) -> Sums:

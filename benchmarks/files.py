@@ -48,8 +48,10 @@ def run(quick):
             with path.open("wb") as stream:
                 for copy in range(copies):
                     pl.DataFrame(X).with_columns(y=y).write_csv(stream, include_header=not copy)
-            contestants = {"downslope": partial(process, "-m", "downslope", "fit", path, "--target", "y", "--json")}
+            default = partial(process, "-m", "downslope", "fit", path, "--target", "y", "--json")
+            contestants = {"downslope": partial(default, "--std-errors", "none")}  # like the script, which gives none
             if copies == 1:
+                contestants["downslope, with standard errors"] = default
                 contestants["pandas and scikit-learn"] = partial(process, "-c", SCRIPT, path)
             results, reference = race(contestants, rounds=3, patience=15), Reference(X, y)
             for name, (seconds, (intercept, coef, megabytes)) in results.items():

@@ -1,5 +1,7 @@
 """The `downslope` command. Each command's module imports the library only when it runs."""
 
+import atexit
+import gc
 import io
 import sys
 from typing import Any
@@ -41,4 +43,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):  # θ, ∂ and Chinese do not fit the code page that a pipe may default to
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    # Importing makes a great many objects and no garbage, so collecting often, or at exit, only costs time.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     app(prog_name="downslope")

@@ -91,9 +91,9 @@ def descend_dense(first: Quadratic, objective: Objective, settings: Settings, st
     if rows and has_labels:
         _require_both_labels(rows.label_share, first.moments)
 
-    hint = _fit_of_a_sample(first, objective, start)
+    hint = _fit_of_a_sample(first, objective, start) if len(kept) == len(fitted) else None
     if hint is not None:
-        hint = Coordinates(passes.basis, first.moments).to_basis(hint) if len(kept) == len(fitted) else None
+        hint = Coordinates(passes.basis, first.moments).to_basis(hint)
     if settings.method == "auto":
         return Solution(descend_newton(smooth, coordinates, objective, settings, start, hint), smooth, coordinates)
     minimum = descend_newton(smooth, coordinates, objective, reference_settings(settings), 0 * start, hint)

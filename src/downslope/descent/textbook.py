@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -104,8 +103,10 @@ def descend_on(
     if minimum.status is Status.NO_MINIMUM:
         status, limit = minimum.status, None
     advised = status in (Status.STOPPED, Status.DIVERGED)
-    outcome = partial(replace, minimum, status=status, limit=limit, history=history)
-    return outcome(
+    return Outcome(
+        status=status,
+        limit=limit,
+        history=history,
         point=Doubled(coordinates.to_basis(last.theta)),
         cost=last.cost * coordinates.target_scale * coordinates.target_scale,
         error_bound=math.inf if shrink and status is Status.CONVERGED else bound,

@@ -125,7 +125,7 @@ class DescentRegressor(RegressorMixin, _Descent):  # type: ignore[misc]
         steps: int | None = None,
         standardize: bool = False,
         tol: float = DEFAULT_TOLERANCE,
-        seed: int = 0,
+        seed: int | None = None,
         threads: int | None = None,
         std_errors: str | None = None,
     ) -> None:
@@ -205,7 +205,7 @@ class DescentClassifier(ClassifierMixin, _Descent):  # type: ignore[misc]
         steps: int | None = None,
         standardize: bool = False,
         tol: float = DEFAULT_TOLERANCE,
-        seed: int = 0,
+        seed: int | None = None,
         threads: int | None = None,
         std_errors: str | None = None,
     ) -> None:

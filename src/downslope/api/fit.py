@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -65,6 +66,12 @@ class Fit:
         self.intercept_std_error: float | None = float(inference.errors[0]) if inference else None
         self.residual_sd: float | None = inference.residual_sd if inference else None
         self.f_statistic: float | None = inference.f_statistic if inference else None
+
+    def revised(self, **changes: Any) -> "Fit":
+        """The same fit, with these changes to its record."""
+        other = Fit(replace(self.record, **changes), self.history, self.lang, self.patch)
+        other.sample, other.interrupted, other.sources = self.sample, self.interrupted, self.sources
+        return other
 
     @property
     def dropped(self) -> dict[str, str]:

@@ -6,7 +6,8 @@ import numpy as np
 
 from downslope.api import arrays
 from downslope.api.fit import Fit
-from downslope.api.linear import LinearFitter, terms_of
+from downslope.api.linear import fit_passes, terms_of
+from downslope.api.request import Request
 from downslope.costs.losses import Objective
 from downslope.descent.settings import Settings
 from downslope.messages import InputError, Message
@@ -40,5 +41,5 @@ def fit_moments(running: RunningMoments, objective: Objective, settings: Setting
     schema, start = arrays.schema_of(len(running.terms.names)), np.zeros(len(running.terms.fitted))
     origin = Origin(schema, 0, {}, (), lambda row: Message("fit.row", row=row))
     with np.errstate(all="ignore"):
-        fitter = LinearFitter(objective, settings, None, None)
-        return fitter.fit_passes(FinishedPasses(running), Precision.DOUBLED, start, lambda: origin)
+        request = Request(objective, settings)
+        return fit_passes(FinishedPasses(running), Precision.DOUBLED, request, start, lambda: origin)

@@ -102,7 +102,7 @@ def minimize(
     steps: int | None = None,
     min_decrease: float | None = None,
     tol: float = DEFAULT_TOLERANCE,
-    seed: int = 0,
+    seed: int | None = None,
     trace: bool = False,
     report: StrPath | None = None,
     lang: str | None = None,
@@ -124,7 +124,7 @@ def minimize(
         if starts is not None:
             options.whole("starts", starts, 1, MOST_STARTS)
         surface, names, notes = _surface(expression, gradient, start, range)
-        points = _starts(surface, names, start, starts, range, seed, notes)
+        points = _starts(surface, names, start, starts, range, settings.seed, notes)
         if isinstance(surface, FunctionSurface):
             _check_gradient(surface, points[0], names)
         runs: list[Run] = []

@@ -1,7 +1,7 @@
 """Checks on the options of a descent, made before any data is read."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
 from numbers import Integral, Real
 from typing import Any
@@ -47,11 +47,18 @@ def share(option: str, value: Any, example: float) -> None:
         raise InputError("fit.not_a_share", option=option, value=repr(value), example=example)
 
 
-def check_reading(reading: Mapping[str, Any], others: Sequence[str] = ()) -> None:
+def check_reading(reading: Mapping[str, Any], others: Iterable[str] = ()) -> None:
     """Keywords that a signature does not name must be those that say how a file is read."""
-    known = [*(field.name for field in fields(ReadOptions)), *others]
-    for name in reading.keys() - set(known):
-        raise InputError("fit.unknown_option", name=name, hint=unknown_name(name, known))
+    for name in reading:
+        known = [*(field.name for field in fields(ReadOptions)), *others]
+        if name not in known:
+            raise InputError("fit.unknown_option", name=name, hint=unknown_name(name, known))
+
+
+def kind_of_errors(std_errors: str | None) -> str | None:
+    if std_errors is not None:
+        choice("std_errors", std_errors, ("classical", "robust", "none"))
+    return None if std_errors == "none" else std_errors
 
 
 def refuse_for_arrays(table_options: Mapping[str, Any]) -> None:
@@ -67,14 +74,15 @@ def descent_settings(
     min_decrease: float | None,
     standardize: bool,
     tol: float,
-    seed: int,
+    seed: int | None,
     batch_size: int | None,
 ) -> Settings:
     if method is None:
         method = "sgd" if batch_size is not None else "auto" if rate is None and min_decrease is None else "batch"
     choice("method", method, METHODS)
     share("tol", tol, 1e-9)
-    whole("seed", seed, 0)
+    if seed is not None:
+        whole("seed", seed, 0)
     if steps is not None:
         whole("steps", steps, 0)
     if rate is not None:
@@ -90,7 +98,8 @@ def descent_settings(
     ):
         if value is not None and not applies:
             raise InputError("fit.needs_method", option=option, method=method, wanted=wanted)
-    return Settings(method, rate, steps, min_decrease, bool(standardize), tol, seed, batch_size or Settings.batch_size)
+    batch_size = batch_size or Settings.batch_size
+    return Settings(method, rate, steps, min_decrease, bool(standardize), tol, seed or 0, batch_size)
 
 
 def read_start(start: Start) -> dict[str, float] | list[float]:
@@ -120,19 +129,26 @@ def start_vector(start: Start | None, names: Sequence[str], default: float = 0.0
         if len(values) != len(names):
             raise InputError("fit.start_length", count=len(names), names=first_few(names), given=len(values))
         return np.array(values)
-    for name in values.keys() - set(names):
-        raise InputError("fit.start_name", name=str(name), hint=unknown_name(str(name), names))
+    for name in values:
+        if name not in names:
+            raise InputError("fit.start_name", name=str(name), hint=unknown_name(str(name), names))
     return np.array([values.get(name, default) for name in names])
 
 
-def objective(loss: str, l1: float, l2: float, raw_penalty: bool, threshold: float | None, method: str) -> Objective:
+def objective(
+    loss: str, l1: float | None, l2: float | None, raw_penalty: bool, threshold: float | None, method: str
+) -> Objective:
     choice("loss", loss, LOSSES)
-    not_negative("l1", l1)
-    not_negative("l2", l2)
+    if l1 is not None:
+        not_negative("l1", l1)
+    if l2 is not None:
+        not_negative("l2", l2)
+    if raw_penalty and l1 is None and l2 is None:  # a strength of 0 is one end of a sweep, and no oversight
+        raise InputError("fit.raw_needs_penalty")
     if threshold is not None:
         positive("huber_threshold", threshold)
         if loss != "huber":
             raise InputError("fit.threshold_needs_huber")
     if l1 and method in ("momentum", "adam"):
         raise InputError("fit.needs_method", option="l1", method=method, wanted="auto, batch, sgd")
-    return Objective(loss, float(l1), float(l2), bool(raw_penalty), threshold and float(threshold))
+    return Objective(loss, float(l1 or 0), float(l2 or 0), bool(raw_penalty), threshold and float(threshold))

@@ -9,14 +9,16 @@ from typing import Any, Literal, NoReturn
 
 import numpy as np
 
-from downslope.api import options
+from downslope.api import options, watching
 from downslope.api.fit import Fit
+from downslope.api.linear import fit_linear
+from downslope.api.opening import Opened
+from downslope.api.request import Request
 from downslope.calculus.model_terms import read_terms, with_quoted_names, words_in
 from downslope.costs.hypothesis import Hypothesis, HypothesisCost
 from downslope.descent.curve import Curve
-from downslope.descent.settings import Settings
+from downslope.descent.loop import Step
 from downslope.messages import InputError, Message, current_language
-from downslope.results.assemble import Origin
 from downslope.results.curve_record import curve_record, named_values
 from downslope.results.diagnostics import sample_size
 from downslope.results.formula import as_written
@@ -26,8 +28,6 @@ from downslope.rows.sources import Rows, RowsInMemory
 from downslope.tables import Block, Column, Schema
 
 Locate = Callable[[int], Message]
-LinearFit = Callable[[Rows, Schema, Callable[[], Origin], bool], Fit]
-"""Fits rows with a schema and an origin, with or without an intercept."""
 
 _KEPT_VALUES = 2**25  # a larger design is made again for each pass
 _PREVIEW_ROWS = 2000
@@ -53,6 +53,13 @@ class Written:
     def pick(self, names: Sequence[str], asked: Mapping[str, Sequence[str]]) -> Mapping[str, Sequence[str]]:
         """What to ask of a table that has these columns, in place of what the options `asked`."""
         raise NotImplementedError
+
+    def fit(self, table: Opened, request: Request) -> Fit:
+        raise NotImplementedError
+
+    def restated(self, step: Step) -> Step:
+        """A step of the descent, in the terms that the user wrote."""
+        return step
 
     def _target(self, names: Sequence[str], asked: Mapping[str, Sequence[str]]) -> Sequence[str]:
         if names and self.has_target and [*asked["target"]] != [names[0]]:
@@ -98,17 +105,23 @@ class WrittenFormula(Written):
             "needed": [*terms.named, *left[1:]],
         }
 
-    def fit(
-        self, rows: Rows, schema: Schema, origin: Callable[[], Origin], intercept: bool, shift: bool, linear: LinearFit
-    ) -> Fit:
-        """`shift` allows powers to be taken about a column's middle, which moves the path and not the minimum."""
+    def restated(self, step: Step) -> Step:
+        return watching.as_written(self.design, step)
+
+    def fit(self, table: Opened, request: Request) -> Fit:
+        rows, schema, origin = table
+        settings = request.settings
+        # Powers are taken about a column's middle only where nothing but the minimum depends on the coordinates.
+        path_is_free = settings.method == "auto" and request.start is None and not settings.standardize
+        shift = path_is_free and not request.objective.is_penalised
 
         def fitted(design: Design) -> Fit:
             self.design = design
             made = _rows_of(design, rows, origin().locate)
-            return linear(made, design.schema, lambda: replace(origin(), schema=design.schema), design.intercept)
+            designed = Opened(made, design.schema, lambda: replace(origin(), schema=design.schema))
+            return fit_linear(designed, replace(request, intercept=design.intercept))
 
-        plain = Design(self.terms, schema, intercept and self.terms.intercept)
+        plain = Design(self.terms, schema, request.intercept and self.terms.intercept)
         losses = plain.losses(rows.preview(_PREVIEW_ROWS)) if plain.degrees else {}
         shifts = {name: middle for name, (middle, digits) in losses.items() if digits > 3 and name in plain.shiftable}
         design = replace(plain, shifts=shifts) if shift and shifts else plain
@@ -119,7 +132,7 @@ class WrittenFormula(Written):
         ):
             result = fitted(plain)  # undoing the shift would have brought a dropped term back
             record, history = as_written(result.record, result.history, plain, losses)
-        return Fit(record, history, result.lang)
+        return Fit(record, history, result.lang, result.patch)
 
 
 def _designed(design: Design, locate: Locate, chunk: Block) -> Iterator[Block]:
@@ -156,26 +169,23 @@ class WrittenHypothesis(Written):
             raise InputError("hypothesis.which_target", name=names[-1])
         return {"target": target, "features": data, "categorical": []}
 
-    def fit(
-        self,
-        rows: Rows,
-        schema: Schema,
-        origin: Callable[[], Origin],
-        settings: Settings,
-        start: options.Start | None,
-        std_errors: str | None,
-    ) -> Fit:
+    def fit(self, table: Opened, request: Request) -> Fit:
+        with request.threaded(table.rows):
+            return self._fit(table, request)
+
+    def _fit(self, table: Opened, request: Request) -> Fit:
+        rows, schema, origin = table
         numeric = [column.name for column in schema.features if column.kind != "category"]
         for name in {*(column.name for column in schema.features), *origin().left_out} - set(numeric):
             raise InputError("hypothesis.text_column", name=name)
         hypothesis = Hypothesis(self.body, numeric)
-        theta = options.start_vector(start, hypothesis.names, math.nan)
+        theta = options.start_vector(request.start, hypothesis.names, math.nan)
         cost = HypothesisCost(hypothesis, rows)
         if cost.extent.rows < len(theta):
             raise InputError("hypothesis.too_few_rows", count=cost.extent.rows, parameters=len(theta))
         if not (1e-140 < (cost.extent.size or 1) < 1e140):
             raise InputError("hypothesis.out_of_range")
-        curve, search, is_given = Curve(cost, settings), None, not np.isnan(theta).any()
+        curve, search, is_given = Curve(cost, request.settings), None, not np.isnan(theta).any()
         candidates = [np.nan_to_num(theta)]  # a hypothesis that is linear has one valley, and 0 will do
         if not is_given and len(hypothesis.linear) < len(theta):
             search = curve.search(theta)
@@ -184,7 +194,7 @@ class WrittenHypothesis(Written):
         if inside is None:
             _refuse_start(cost, candidates[0], origin().locate, "bad_start" if is_given else "no_start")
         run = curve.descend(inside, project=not is_given)
-        return Fit(curve_record(curve, run, search, std_errors, origin()), run.history, current_language())
+        return Fit(curve_record(curve, run, search, request.std_errors, origin()), run.history, current_language())
 
 
 def _refuse_start(cost: HypothesisCost, theta: Floats, locate: Locate, key: str) -> NoReturn:
@@ -205,11 +215,15 @@ def _check_start(hypothesis: Hypothesis, theta: Floats, locate: Locate, key: str
             raise InputError(f"hypothesis.{key}", start=start, cells=cells, place=locate(int(slab.positions[row])))
 
 
-def written_model(
-    formula: Any, hypothesis: Any, has_target: bool, features: Any, degree: int, intercept: bool, settings: Settings
-) -> WrittenFormula | WrittenHypothesis:
+def written_model(formula: Any, hypothesis: Any, has_target: bool, features: Any, request: Request) -> Written:
     written = WrittenFormula(formula, has_target) if hypothesis is None else WrittenHypothesis(hypothesis, has_target)
-    written.refuse(features=features is not None, degree=degree != 1)
+    written.refuse(features=features is not None, degree=request.degree != 1)
     if hypothesis is not None:
-        written.refuse(formula=formula is not None, intercept=not intercept, standardize=settings.standardize)
+        written.refuse(
+            formula=formula is not None,
+            intercept=not request.intercept,
+            standardize=request.settings.standardize,
+            penalty=request.objective.is_penalised,
+            loss=request.objective.loss != "squared",
+        )
     return written

@@ -42,8 +42,10 @@ def fit(
     loss: Annotated[
         str, _model(help="squared, huber (resists outliers) or logistic (two labels).", metavar="L")
     ] = "squared",
-    l1: Annotated[float, _model("--l1", help="The lasso penalty, which sets coefficients to 0.", metavar="A")] = 0.0,
-    l2: Annotated[float, _model("--l2", help="The ridge penalty.", metavar="A")] = 0.0,
+    l1: Annotated[
+        float | None, _model("--l1", help="The lasso penalty, which sets coefficients to 0.", metavar="A")
+    ] = None,
+    l2: Annotated[float | None, _model("--l2", help="The ridge penalty.", metavar="A")] = None,
     raw_penalty: Annotated[bool, _model("--raw-penalty", help="Penalise raw, not standardised, coefficients.")] = False,
     huber_threshold: Annotated[float | None, _model(help="Fix Huber's δ, in the target's units.", metavar="D")] = None,
     method: flags.Method = None,
@@ -53,7 +55,7 @@ def fit(
     min_decrease: flags.MinDecrease = None,
     standardize: flags.Standardize = False,
     tol: flags.Tol = 1e-9,
-    seed: flags.Seed = 0,
+    seed: flags.Seed = None,
     batch_size: flags.BatchSize = None,
     threads: flags.Threads = None,
     trace: flags.Trace = False,

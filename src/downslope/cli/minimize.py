@@ -27,7 +27,7 @@ def minimize(
     steps: flags.Steps = None,
     min_decrease: flags.MinDecrease = None,
     tol: flags.Tol = 1e-9,
-    seed: flags.Seed = 0,
+    seed: flags.Seed = None,
     trace: flags.Trace = False,
     report: flags.Report = None,
     json: Json = False,

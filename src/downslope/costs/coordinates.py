@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from downslope.costs.factor import largest_gain
+from downslope.messages import InputError
 from downslope.rows.basis import Basis
 from downslope.rows.doubled import ROUNDING, Doubled, Floats
 from downslope.rows.passes import Marginals, Moments
@@ -46,6 +47,8 @@ class Coordinates:
             parts = outwards.uncentred_products(np.append(1 - terms.intercept, moments.norms[1:size]))
             self.spreads[self.spreads < np.sqrt(16 * max(moments.rounding, ROUNDING)) * parts * terms.intercept] = 0
         self.spreads[0] = 0
+        if not (np.isfinite(self.spreads).all() and basis.units.all()):
+            raise InputError("fit.out_of_range")
         self._standard_units = np.where(self.spreads > 0, self.spreads, 1) / self.target_scale
         self.units = self._standard_units if standardize else basis.units
         """The factor from each uncentred coefficient to the user's θ."""

@@ -15,9 +15,9 @@ import downslope
 from benchmarks.common import Reference, dense_data
 from downslope.api.arrays import block_of, schema_of
 from downslope.rows import sources
-from downslope.rows.basis import Terms
 from downslope.rows.passes import Passes
 from downslope.rows.sums import Precision
+from downslope.rows.terms import Terms
 
 LAYOUTS = {
     "C": lambda X: X,

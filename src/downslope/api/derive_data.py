@@ -16,7 +16,7 @@ from downslope.calculus.source import python
 from downslope.calculus.tree import Apply, Expr, Sym, substitute
 from downslope.calculus.update import Floats, Update, first_update
 from downslope.messages import ConvergenceWarning, InputError, Message
-from downslope.rows.basis import Terms
+from downslope.rows.terms import Terms
 from downslope.show.maths.blocks import Block
 from downslope.show.maths.by_hand import by_hand
 from downslope.tables import is_table, open_table

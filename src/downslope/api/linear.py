@@ -20,17 +20,17 @@ from downslope.results import findings
 from downslope.results.assemble import Origin, assemble
 from downslope.results.glimpse import patch_of
 from downslope.results.inference import DISTORTION_ALLOWED, MOST_TERMS
-from downslope.rows.basis import Terms
 from downslope.rows.doubled import Floats
 from downslope.rows.passes import Passes
 from downslope.rows.sources import Rows
 from downslope.rows.sparse import SparseRows, WideSparseRows
 from downslope.rows.sums import Precision
+from downslope.rows.terms import Terms
 from downslope.tables import Schema
 
 MOST_MODEL_TERMS = 12_000
 
-_EXACT_UP_TO_VALUES = 20_000  # double-double then takes a millisecond or so, and is always used
+_EXACT_UP_TO_VALUES = 2_000  # double-double then takes a millisecond or so, and is always used
 _THREADS_FROM_TERMS = 100  # from here BLAS would start threads of its own, which `threads` must limit
 _SINGLE_FROM_TERMS = 400  # from here float32 saves more on the products than its further passes cost
 

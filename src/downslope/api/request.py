@@ -8,8 +8,8 @@ from downslope.api import options
 from downslope.costs.losses import Objective
 from downslope.descent.settings import Settings
 from downslope.messages import InputError
-from downslope.rows.basis import MOST_DEGREE
 from downslope.rows.sources import Rows
+from downslope.rows.terms import MOST_DEGREE
 from downslope.rows.threads import thread_budget
 
 _MOST_THREADS = 1024

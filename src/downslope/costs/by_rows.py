@@ -13,11 +13,13 @@ from downslope.costs.penalty import Standardised
 from downslope.costs.quadratic import Quadratic, Slope
 from downslope.costs.smooth import Smooth, whole_curvature
 from downslope.costs.squared import SquaredCost
-from downslope.rows.basis import Indices
+from downslope.rows.basis import raw_lines
 from downslope.rows.doubled import ROUNDING, Doubled, Floats
 from downslope.rows.median import Histogram, Window
 from downslope.rows.passes import Moments
-from downslope.rows.sums import Precision, Weighing, gradient_sums, moment_sums, predictions
+from downslope.rows.sums import Precision, Weighing
+from downslope.rows.tasks import gradient_sums, moment_sums, predictions
+from downslope.rows.terms import Indices
 from downslope.tables.schema import Block
 
 # The logistic curvature changes by at most the factor e^Δ when no prediction moves by more than Δ.
@@ -111,7 +113,7 @@ class RowLoss(Smooth):
             np.array([moments.low[:-1], moments.high[:-1]]), np.zeros((2, 0), np.int32), np.zeros(2), None, range(2)
         )
         self._extremes = np.ones(self.size)
-        self._extremes[terms.dense] = np.abs(basis.dense_terms(ends)[:-2]).max(axis=1)
+        self._extremes[terms.dense] = np.abs(basis.expanded(raw_lines(ends))[:-2]).max(axis=1)
 
     def task(self, theta: Floats) -> LossPass:
         return LossPass(self.passes.weighing, self.loss, theta, self.precision is Precision.DOUBLED)

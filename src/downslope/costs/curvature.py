@@ -7,8 +7,8 @@ from typing import Protocol
 import numpy as np
 
 from downslope.costs.factor import Factor, float_factor
-from downslope.rows.basis import Indices
 from downslope.rows.doubled import Floats
+from downslope.rows.terms import Indices
 
 _DAMPING = 1e-12  # makes a singular matrix solvable; the next step removes the bias that it leaves
 _MOST_PRODUCTS = 2000

@@ -4,9 +4,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from downslope.rows.basis import Basis, Indices
+from downslope.rows.basis import Basis
 from downslope.rows.doubled import DOUBLED_ROUNDING, ROUNDING, Doubled, Floats, inner_products
 from downslope.rows.passes import Moments
+from downslope.rows.terms import Indices
 
 _LAPACK_FROM = 200  # smaller problems are done before SciPy has loaded
 _PANEL = 32

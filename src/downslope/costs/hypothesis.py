@@ -12,9 +12,9 @@ from downslope.calculus.problem import hypothesis_problem
 from downslope.calculus.program import Program, gradient_of, second_derivatives
 from downslope.calculus.source import python
 from downslope.calculus.tree import Expr, symbols
-from downslope.rows.basis import Indices
 from downslope.rows.doubled import ROUNDING, Floats
 from downslope.rows.sources import Rows
+from downslope.rows.terms import Indices
 from downslope.tables.schema import Block
 
 _SLAB_VALUES = 2**20

@@ -11,8 +11,8 @@ from downslope.costs.losses import Loss, Objective, logistic, squared
 from downslope.costs.penalty import Penalty
 from downslope.costs.quadratic import Quadratic
 from downslope.costs.squared import SquaredCost
-from downslope.rows.basis import Indices
 from downslope.rows.doubled import Floats
+from downslope.rows.terms import Indices
 from downslope.tables.schema import Block
 
 

@@ -12,10 +12,10 @@ from downslope.costs.losses import Loss, squared
 from downslope.costs.penalty import Standardised
 from downslope.costs.quadratic import Slope
 from downslope.costs.smooth import Smooth
-from downslope.rows.basis import Indices
 from downslope.rows.doubled import Floats
 from downslope.rows.median import Histogram, Window
 from downslope.rows.sparse import WideSparseRows
+from downslope.rows.terms import Indices
 
 _MOST_RESTRICTED = 4000
 

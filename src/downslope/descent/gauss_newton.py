@@ -9,8 +9,8 @@ from downslope.costs.hypothesis import HypothesisCost, Tangent
 from downslope.descent.loop import Limit, Limits, Step, descend
 from downslope.descent.methods import FixedRate
 from downslope.descent.runs import Place, Run, Watch, recorded
-from downslope.rows.basis import Indices
 from downslope.rows.doubled import ROUNDING, Floats
+from downslope.rows.terms import Indices
 
 _NEAR = 1e-5  # once a step promises less than this share of the cost, the Hessian is worth its price
 _POLISHED = 1e-4  # of the tolerance

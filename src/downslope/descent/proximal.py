@@ -4,8 +4,8 @@ import numpy as np
 
 from downslope.costs.curvature import Curvature
 from downslope.costs.penalty import Penalty
-from downslope.rows.basis import Indices
 from downslope.rows.doubled import Floats
+from downslope.rows.terms import Indices
 
 _WORKING_SETS, _ROUNDS, _EXCHANGES = 40, 11, 6
 

@@ -8,8 +8,8 @@ import numpy as np
 from downslope.descent.history import History
 from downslope.descent.loop import Limit, Status, Step
 from downslope.messages import Message
-from downslope.rows.basis import Indices
 from downslope.rows.doubled import Doubled
+from downslope.rows.terms import Indices
 
 METHODS = ("auto", "batch", "momentum", "sgd", "adam")
 DEFAULT_TOLERANCE = 1e-9

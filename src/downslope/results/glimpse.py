@@ -11,10 +11,10 @@ from downslope.costs.quadratic import Quadratic
 from downslope.costs.squared import SquaredCost, read
 from downslope.descent.loop import Status
 from downslope.descent.settings import Outcome
-from downslope.rows.basis import Indices
 from downslope.rows.doubled import Floats
 from downslope.rows.sources import Rows, RowsInMemory
 from downslope.rows.sparse import SparseRows
+from downslope.rows.terms import Indices
 from downslope.tables.schema import Block
 
 MOST_PARAMETERS = 30

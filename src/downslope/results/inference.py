@@ -11,10 +11,12 @@ from downslope.costs.losses import Huber
 from downslope.costs.squared import SquaredCost
 from downslope.descent.settings import Outcome
 from downslope.results.record import Inference
-from downslope.rows.basis import Basis, Terms
+from downslope.rows.basis import Basis
 from downslope.rows.doubled import Doubled, Floats, inner_products
 from downslope.rows.passes import Marginals, Passes
-from downslope.rows.sums import Precision, Weighing, predictions
+from downslope.rows.sums import Precision, Weighing
+from downslope.rows.tasks import predictions
+from downslope.rows.terms import Terms
 from downslope.tables.schema import Block
 
 MOST_TERMS = 2000

@@ -6,10 +6,11 @@ from typing import Any, ClassVar, Protocol, Self
 import numpy as np
 
 from downslope.results.fields import Fields, strict
-from downslope.rows.basis import MOST_DEGREE, Basis, Terms
+from downslope.rows.basis import Basis
 from downslope.rows.doubled import Doubled, Floats
 from downslope.rows.sparse import is_sparse
 from downslope.rows.sums import slabs
+from downslope.rows.terms import MOST_DEGREE, Terms
 from downslope.tables.schema import Block, Schema
 
 

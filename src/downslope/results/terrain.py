@@ -12,8 +12,8 @@ from downslope.messages import Message
 from downslope.results.glimpse import MOST_PARAMETERS, Patch, spread_out
 from downslope.results.model import LinearModel
 from downslope.results.record import Record
-from downslope.rows.basis import Indices
 from downslope.rows.doubled import Doubled, Floats
+from downslope.rows.terms import Indices
 from downslope.tables.schema import Block
 
 _MOST_VALUES, _MOST_CURVE_ROWS = 12_000, 500  # of the rows that a cost is summed over

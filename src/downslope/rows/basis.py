@@ -1,99 +1,27 @@
-"""The terms that a model is linear in, centred and scaled, and the way back to the user's units."""
+"""A model's terms, centred and scaled, and the way back to the user's units."""
 
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from downslope.rows.doubled import Doubled, Floats
-from downslope.tables.schema import Block, Column
-
-Indices = NDArray[np.intp]
-
-MOST_DEGREE = 20
+from downslope.rows.terms import Terms
+from downslope.tables.schema import Block
 
 
 def inverse_power_of_two(size: Any) -> Floats:
     """A power of two near 1/size. Scaling by it rounds nothing."""
-    scale: Floats = np.ldexp(1.0, -np.clip(np.frexp(size)[1], -1000, 1000))
+    scale: Floats = np.ldexp(1.0, np.minimum(np.maximum(-np.frexp(size)[1], -1000), 1000))
     return scale
 
 
-@dataclass(frozen=True)
-class Terms:
-    """Which terms a model has, and where each stands in a vector of coefficients.
-
-    Entry 0 is the constant 1, with coefficient 0 when there is no intercept. Then each feature has, in order, its
-    powers or its levels.
-    """
-
-    features: tuple[Column, ...]
-    degree: int = 1
-    intercept: bool = True
-
-    @cached_property
-    def _layout(self) -> tuple[list[str], list[int], list[int], list[Indices]]:
-        names: list[str] = []
-        sources, firsts, levels = [-1], [], list[Indices]()
-        for source, column in enumerate(self.features):
-            first = len(names) + 1
-            if column.kind == "category":
-                # With no intercept to stand for it, the first category's baseline needs a term of its own.
-                baselines = 1 if self.intercept or levels else 0
-                names += [f"{column.name}[{level}]" for level in column.levels[baselines:]]
-                levels.append(np.array([-1] * baselines + list(range(first, len(names) + 1))))
-            else:
-                names.append(column.name)
-                for power in range(2, self.degree + 1):
-                    names.append(f"{column.name}^{power}")
-                firsts.append(first)
-            sources += [source] * (len(names) + 1 - first)
-        return names, sources, firsts, levels
-
-    @property
-    def names(self) -> list[str]:
-        """The names of all terms but the constant."""
-        return self._layout[0]
-
-    @property
-    def sources(self) -> list[int]:
-        """For each term, which feature it comes from."""
-        return self._layout[1]
-
-    @cached_property
-    def powers(self) -> Indices:
-        """Where each power (first axis) of each numeric column (second axis) stands."""
-        return np.array(self._layout[2], dtype=np.intp) + np.arange(self.degree)[:, None]
-
-    @property
-    def levels(self) -> list[Indices]:
-        """For each category, where each level stands; −1 for a baseline."""
-        return self._layout[3]
-
-    @cached_property
-    def dense(self) -> Indices:
-        """Where the terms stand that are stored as numbers: the constant, then the powers."""
-        return np.concatenate([[0], self.powers.ravel()])
-
-    @cached_property
-    def size(self) -> int:
-        return len(self.names) + 1
-
-    @property
-    def fitted(self) -> Indices:
-        """All places but that of a constant which is not fitted."""
-        return np.arange(0 if self.intercept else 1, self.size)
-
-    @property
-    def numeric_names(self) -> list[str]:
-        return [column.name for column in self.features if column.kind != "category"]
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether the terms are just the numeric columns."""
-        return self.degree == 1 and not self.levels
+def raw_lines(block: Block) -> Floats:
+    """Lines × rows: 1, the numeric columns, the target, and a spare. NumPy is fast only along such long lines."""
+    lines = np.empty((block.numbers.shape[1] + 3, len(block)))
+    lines[0], lines[1:-2], lines[-2] = 1, block.numbers.T, block.target
+    return lines
 
 
 @dataclass(frozen=True)
@@ -111,7 +39,7 @@ class Basis:
 
     @classmethod
     def around(cls, terms: Terms, centre: Floats, low: Floats, high: Floats) -> Self:
-        shift = np.clip(centre, low, high)
+        shift = np.minimum(np.maximum(centre, low), high)
         if not terms.intercept:  # nothing would absorb a shift, except inside the higher powers
             shift[slice(None) if terms.degree == 1 else -1] = 0
         reach = np.maximum(high - shift, shift - low)
@@ -128,34 +56,31 @@ class Basis:
         """The shifts in scaled units."""
         return self.shift * self.scale
 
-    def dense_terms(self, block: Block) -> Floats:
-        """Terms × rows: the terms of `Terms.dense`, the target, and one spare line."""
-        count = len(self.shift) - 1
-        lines = np.empty((len(self.terms.dense) + 2, len(block)))
-        shift, scale = self.shift[:-1, None], self.scale[:-1, None]
-        lines[0] = 1
-        t = np.subtract(block.numbers.T, shift, out=lines[1 : 1 + count])
-        t *= scale
-        if self.terms.degree > 1:
-            t = t.copy()
-            powers = lines[1:-2].reshape(self.terms.degree, count, len(block))
-            if not self.terms.intercept:
-                powers[0] = block.numbers.T * scale
-            for power in range(1, self.terms.degree):
-                np.multiply(powers[power - 1], t, out=powers[power])
-        lines[-2] = self.scaled_target(block)
+    def expanded(self, raw: Floats) -> Floats:
+        """Terms × rows, from `raw_lines`, which it uses up: the terms of `Terms.dense`, the target, and a spare."""
+        degree, count = self.terms.degree, len(raw) - 3
+        first = None if self.terms.intercept or degree == 1 else raw[1:-2] * self.scale[:-1, None]
+        centred = raw[1:-1]
+        centred -= self.shift[:, None]
+        centred *= self.scale[:, None]
+        if degree == 1:
+            return raw
+        lines = np.empty((count * degree + 3, raw.shape[1]))
+        powers, t = lines[1:-2].reshape(degree, count, raw.shape[1]), centred[:-1]
+        lines[0], powers[0], lines[-2] = 1, t if first is None else first, centred[-1]
+        for power in range(1, degree):
+            np.multiply(powers[power - 1], t, out=powers[power])
         return lines
 
     def scaled_target(self, block: Block) -> Floats:
         target: Floats = (block.target.astype(np.float64, copy=False) - self.shift[-1]) * self.scale[-1]
         return target
 
-    def exact_dense_terms(self, block: Block) -> Doubled:
-        """Terms × rows in double-double: the terms of `Terms.dense`, then the target."""
-        count = len(self.shift) - 1
-        raw = np.vstack([block.numbers.T, block.target], dtype=np.float64, casting="unsafe")
+    def expanded_exactly(self, raw: Floats) -> Doubled:
+        """Terms × rows in double-double, from the raw columns and target: those of `Terms.dense`, and the target."""
+        count = len(raw) - 1
         t = Doubled.of_sum(raw, -self.shift[:, None]).scaled(self.scale[:, None])
-        lines = Doubled(np.ones((len(self.terms.dense) + 1, len(block))))
+        lines = Doubled(np.ones((len(self.terms.dense) + 1, raw.shape[1])))
         lines[-1] = t[-1]
         term = t[:-1] if self.terms.intercept else Doubled(raw[:-1] * self.scale[:-1, None])
         for power in range(self.terms.degree):
@@ -165,16 +90,19 @@ class Basis:
 
     def level_effects(self, block: Block, coefficients: Floats) -> list[Floats]:
         """For each category, the coefficient (or row of them) of each row's level."""
-        padded = np.concatenate([coefficients, np.zeros_like(coefficients[:1])]) if self.terms.levels else coefficients
+        if not self.terms.levels:
+            return []
+        padded = np.concatenate([coefficients, np.zeros_like(coefficients[:1])])
         return [padded[places[codes]] for places, codes in zip(self.terms.levels, block.codes.T, strict=True)]
 
-    def combine(self, block: Block, coefficients: Floats) -> Floats:
-        """Z·coefficients, for a vector or a matrix of them."""
-        total: Floats = self.dense_terms(block)[:-2].T @ coefficients[self.terms.dense]
+    def combine(self, block: Block, coefficients: Floats, lines: Floats | None = None) -> Floats:
+        """Z·coefficients, for a vector or a matrix of them. `lines` is the block `expanded`, if that is at hand."""
+        lines = self.expanded(raw_lines(block)) if lines is None else lines
+        total: Floats = lines[:-2].T @ coefficients[self.terms.dense]
         return sum(self.level_effects(block, coefficients), total)
 
     def combine_exactly(self, block: Block, coefficients: Doubled) -> Doubled:
-        total = self.exact_dense_terms(block)[:-1].T.dot(coefficients[self.terms.dense])
+        total = self.expanded_exactly(raw_lines(block)[1:-1])[:-1].T.dot(coefficients[self.terms.dense])
         effects = (self.level_effects(block, part) for part in (coefficients.high, coefficients.low))
         return sum(map(Doubled, *effects), total)
 
@@ -183,45 +111,36 @@ class Basis:
         """For each term, the factor from its coefficient in powers of x·scale to that in the user's units."""
         exponents = np.zeros(self.terms.size, dtype=np.intp)
         scale_exponents = np.frexp(self.scale)[1] - 1
-        exponents[self.terms.powers] = np.outer(np.arange(1, self.terms.degree + 1), scale_exponents[:-1])
+        for power, places in enumerate(self.terms.powers, 1):
+            exponents[places] = power * scale_exponents[:-1]
         units: Floats = np.ldexp(1.0, exponents - scale_exponents[-1])
         return units
 
     def uncentred(self, coefficients: Any) -> Any:
         """Coefficients of the same function in powers of x·scale. Takes `Doubled`, or floats, with any columns."""
-        return self._shifted(coefficients, -1)
+        return self._shifted(coefficients, -self.offsets[:-1])
 
     def centred(self, coefficients: Any) -> Any:
         """The inverse of `uncentred`."""
-        return self._shifted(coefficients, 1)
+        return self._shifted(coefficients, self.offsets[:-1])
 
     def uncentred_products(self, products: Floats) -> Floats:
         """Products of something with the powers of x·scale, from its products with the terms: `centred`, transposed."""
-        result, offset = products.copy(), self._offset(products)
-        for lower, higher in reversed(self._horner_steps):
-            result[higher] += (result[0] if lower is None else result[lower]) * offset
+        result, offsets = products.copy(), down_rows(self.offsets[:-1], products)
+        for lower, higher in reversed(self.terms.horner_steps):
+            result[higher] += result[lower] * offsets
         return result
 
-    def _shifted(self, coefficients: Any, sign: int) -> Any:
+    def _shifted(self, coefficients: Any, offsets: Floats) -> Any:
         result = coefficients.copy()
-        offset = sign * self._offset(result.high if isinstance(result, Doubled) else result)
-        for lower, higher in self._horner_steps:
-            carried = result[higher] * offset
-            if lower is None:
-                result[0] = result[0] + (carried.sum() if isinstance(carried, Doubled) else carried.sum(axis=0))
+        for lower, higher in self.terms.horner_steps:
+            if isinstance(lower, int):  # all columns share the constant
+                result[lower] += offsets @ result[higher]
             else:
-                result[lower] = result[lower] + carried
+                result[lower] += result[higher] * down_rows(offsets, result)
         return result
 
-    def _offset(self, like: Floats) -> Floats:
-        return self.offsets[:-1].reshape(-1, *[1] * (like.ndim - 1))
 
-    @cached_property
-    def _horner_steps(self) -> list[tuple[Indices | None, Indices]]:
-        """Taylor's shift from p(t) to p(t + offset): each step adds offset × a coefficient to the next lower one."""
-        places, degree = [None, *self.terms.powers], self.terms.degree
-        return [
-            (places[power], self.terms.powers[power])
-            for lowest in range(0 if self.terms.intercept else 1, degree)
-            for power in reversed(range(lowest, degree))
-        ]
+def down_rows(vector: Floats, like: Floats | Doubled) -> Floats:
+    """`vector`, shaped to scale the rows of `like`."""
+    return vector if like.ndim == 1 else vector[:, None]

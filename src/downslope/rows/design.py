@@ -13,8 +13,8 @@ from downslope.calculus.model_terms import MOST_TERMS, Factor, ModelTerms, Term
 from downslope.calculus.program import Program
 from downslope.calculus.tree import Expr, Num, Pow, Sym, substitute
 from downslope.messages import InputError, unknown_name
-from downslope.rows.basis import MOST_DEGREE, Indices, Terms
 from downslope.rows.doubled import Floats
+from downslope.rows.terms import MOST_DEGREE, Indices, Terms
 from downslope.tables.schema import Block, Column, Schema
 
 Losses = dict[str, tuple[float, float]]

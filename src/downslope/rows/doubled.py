@@ -1,6 +1,8 @@
 """Double-double arrays: each value is the unevaluated sum of two float64, which gives about 32 digits."""
 
+import math
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +18,7 @@ DOUBLED_ROUNDING = 2.0**-100
 # Slices of 21 bits have products of 42 bits, so float64 adds 1,024 such products without rounding.
 _SLICE_BITS, _EXACT_TERMS = 21, 1024
 _PANEL_VALUES = 2**20
+_FEW_VALUES = 1000  # Python sums so few sooner than NumPy gets started
 
 
 def _two_sum(a: Any, b: Any) -> tuple[Floats, Floats]:
@@ -23,6 +26,11 @@ def _two_sum(a: Any, b: Any) -> tuple[Floats, Floats]:
     total = a + b
     b_part = total - a
     return total, (a - (total - b_part)) + (b - b_part)
+
+
+def _exact_sum(values: list[float]) -> tuple[float, float]:
+    high = math.fsum(values)
+    return high, math.fsum([*values, -high])
 
 
 def _halves(a: Any) -> tuple[Floats, Floats]:
@@ -39,8 +47,9 @@ class Doubled:
     __array_ufunc__ = None  # so that `array * doubled` comes here too
 
     def __init__(self, high: Any, low: Any = None) -> None:
-        self.high: Floats = np.asarray(high, dtype=np.float64)
-        self.low: Floats = np.zeros_like(self.high) if low is None else np.asarray(low, dtype=np.float64)
+        """Each part is a float64 array, or a NumPy scalar."""
+        self.high: Floats = high
+        self.low: Floats = np.zeros_like(high) if low is None else low
 
     @classmethod
     def of_sum(cls, a: Any, b: Any) -> Self:
@@ -54,6 +63,10 @@ class Doubled:
 
     def __setitem__(self, index: Any, value: "Doubled") -> None:
         self.high[index], self.low[index] = value.high, value.low
+
+    @property
+    def ndim(self) -> int:
+        return self.high.ndim
 
     @property
     def T(self) -> "Doubled":
@@ -71,7 +84,7 @@ class Doubled:
     def __add__(self, other: Any) -> "Doubled":
         high, low = _parts(other)
         total, lost = _two_sum(self.high, high)
-        return Doubled.of_sum(total, lost + (self.low + low))
+        return Doubled(*_two_sum(total, lost + (self.low + low)))
 
     def __sub__(self, other: Any) -> "Doubled":
         return self.__add__(-other)
@@ -81,7 +94,10 @@ class Doubled:
         product = self.high * high
         (a1, a2), (b1, b2) = _halves(self.high), _halves(high)
         lost = ((a1 * b1 - product) + a1 * b2 + a2 * b1) + a2 * b2  # Dekker
-        return Doubled.of_sum(product, lost + (self.high * low + self.low * high))
+        return Doubled(*_two_sum(product, lost + (self.high * low + self.low * high)))
+
+    def __rmatmul__(self, vector: Floats) -> "Doubled":
+        return (self * (vector if self.ndim == 1 else vector[:, None])).sum()
 
     def __truediv__(self, other: "Doubled") -> "Doubled":
         quotient = self.high / other.high
@@ -92,9 +108,12 @@ class Doubled:
         return Doubled.of_sum(root.high, (self - root * root).high / (2 * root.high))
 
     def sum(self) -> "Doubled":
-        """The sum along the first axis, added in pairs."""
-        if len(self) == 0:
-            return Doubled(self.high.sum(axis=0))
+        """The sum along the first axis, of a vector or a matrix."""
+        if self.high.size <= _FEW_VALUES:
+            with suppress(OverflowError, ValueError):  # the pairs below give infinity or NaN for these
+                parts = np.concatenate([self.high, self.low]).T.tolist()
+                sums = np.array(_exact_sum(parts) if self.ndim == 1 else [*map(_exact_sum, parts)])
+                return Doubled(*sums) if self.ndim == 1 else Doubled(*sums.reshape(-1, 2).T)
         rest = self
         while len(rest) > 1:
             half = len(rest) // 2
@@ -106,8 +125,11 @@ class Doubled:
 
     def dot(self, vector: Any) -> "Doubled":
         """This matrix times a vector, a panel at a time to bound the memory."""
-        result = Doubled(np.empty(len(self)))
         height = max(1, _PANEL_VALUES // max(1, len(vector)))
+        if len(self) <= height:
+            products: Doubled = self * vector
+            return products.T.sum()
+        result = Doubled(np.empty(len(self)))
         for top in range(0, len(self), height):
             result[top : top + height] = (self[top : top + height] * vector).T.sum()
         return result
@@ -120,13 +142,14 @@ def _parts(value: Any) -> tuple[Any, Any]:
 def _slices(matrix: Doubled, bits: int, count: int) -> tuple[list[Floats], list[Floats]]:
     """Cut each column into `count` slices of `bits` bits on one grid. Also gives what remains after each cut."""
     exponent = np.frexp(np.abs(matrix.high).max(axis=0))[1]
-    slices, remainders, rest = [], [], matrix
+    slices, remainders, uncut, remainder = [], [], matrix.high, matrix.high
     for cut in range(1, count + 1):
         # Adding and removing a large number rounds to that number's last bit.
         large = np.ldexp(1.5, exponent + 52 - cut * bits)
-        slices.append((rest.high + large) - large)
-        rest = Doubled.of_sum(rest.high - slices[-1], rest.low)
-        remainders.append(rest.high)
+        slices.append((remainder + large) - large)
+        uncut = uncut - slices[-1]  # exact
+        remainder = uncut + matrix.low
+        remainders.append(remainder)
     return slices, remainders
 
 

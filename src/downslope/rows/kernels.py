@@ -2,7 +2,7 @@
 
 A row becomes the line [1, terms…, target, residual], centred, scaled and multiplied by the root of its weight.
 `y` is one column. `shift`, `scale` and the ranges have an entry for each column and then the target. `roots` is empty
-when the rows have no weights. `sums.py` does the same in NumPy, and is the oracle for these.
+when the rows have no weights. `numpy_sums.py` does the same in NumPy, and is the oracle for these.
 """
 
 from collections.abc import Callable

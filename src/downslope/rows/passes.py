@@ -9,14 +9,17 @@ from itertools import combinations
 import numpy as np
 
 from downslope.messages import InputError
-from downslope.rows.basis import Basis, Terms, inverse_power_of_two
+from downslope.rows.basis import Basis, inverse_power_of_two, raw_lines
 from downslope.rows.doubled import DOUBLED_ROUNDING, ROUNDING, Doubled, Floats
+from downslope.rows.numpy_sums import ranges
 from downslope.rows.sources import Rows
-from downslope.rows.sums import Precision, Sums, Weighing, column_ranges, gradient_sums, moment_sums
+from downslope.rows.sums import Precision, Sums, Weighing
+from downslope.rows.tasks import gradient_sums, moment_sums
+from downslope.rows.terms import Terms
 from downslope.tables.schema import Block
 
-_PREVIEW_VALUES = 2**15
-_PILOT_TERMS = 400  # beyond this, one more pass costs less than a pilot fit
+_PREVIEW_VALUES, _FEWEST_PREVIEWED = 2**13, 128
+_CHEAP_PILOT_TERMS, _PILOT_TERMS = 64, 400
 _ROUNDINGS_PER_TERM = 8  # centring, weighting and multiplying, for each power of both factors
 _GRADIENT_CHAIN = 400  # a block of 256 rows, then sums in pairs
 # BLAS adds a few hundred float32 products in a row. This is their worst case, some hundred times what is seen.
@@ -86,15 +89,22 @@ class Passes:
         self.rows, self.terms = rows, terms
         self.count = 0
         width = len(terms.dense)
-        self._preview = rows.preview(max(_PREVIEW_VALUES // width, 4 * width if width <= _PILOT_TERMS else 128))
-        low, high = column_ranges(self._preview)
-        if not np.isfinite([low, high]).all():
+        # A pilot costs a product of its own rows and a solve, and may save a gradient pass over all the rows.
+        is_long = rows.count is None or rows.count > 32 * width
+        self._wants_pilot = width <= _CHEAP_PILOT_TERMS or (width <= _PILOT_TERMS and is_long)
+        self._pilot_rows = max(4 * width, _FEWEST_PREVIEWED) if self._wants_pilot else _FEWEST_PREVIEWED
+        self._preview = preview = rows.preview(max(_PREVIEW_VALUES // width, self._pilot_rows))
+        raw = raw_lines(preview)[1:-1]
+        low, high = ranges(raw)
+        if not np.isfinite(high - low).all():
             rows.check_finite(terms.numeric_names)
-        weights = np.ones(len(self._preview)) if self._preview.weights is None else self._preview.weights.astype(float)
-        weight_scale = 1.0 if self._preview.weights is None else float(inverse_power_of_two(weights.max()))
-        shares = weights * weight_scale / np.sum(weights * weight_scale)
-        centre = np.append(shares @ self._preview.numbers, shares @ self._preview.target).astype(np.float64)
-        self.weighing = Weighing(Basis.around(terms, centre, low, high), weight_scale, rows.compiled)
+        if preview.weights is None:
+            weight_scale, shares = 1.0, np.full(len(preview), 1 / len(preview))
+        else:
+            weight_scale = float(inverse_power_of_two(float(preview.weights.max())))
+            shares = preview.weights.astype(np.float64) * weight_scale
+            shares /= shares.sum()
+        self.weighing = Weighing(Basis.around(terms, raw @ shares, low, high), weight_scale, rows.compiled)
 
     @property
     def basis(self) -> Basis:
@@ -131,7 +141,7 @@ class Passes:
             rounding = _SINGLE_ROUNDING if precision is Precision.SINGLE else self._rounding(sums.chain)
         weight = float(gram[0, 0])
         means = gram / weight
-        squares = np.diag(means)
+        squares = means.diagonal()
         spreads = np.sqrt(np.maximum(squares - means[0] ** 2, 0))
         marginals = means[0], np.sqrt(squares), spreads, weight, sums.rows, sums.low, sums.high
         return Moments(*marginals, means, exact, anchor, precision, rounding)
@@ -151,13 +161,13 @@ class Passes:
     def _pilot(self, precision: Precision) -> Floats:
         """A rough fit to the preview. Moments of its residuals do not cancel near a perfect fit, as the target's do."""
         theta, dense = np.zeros(self.terms.size), self.terms.dense
-        long = self.rows.count is None or self.rows.count > 4 * len(self._preview)
-        if precision is Precision.DOUBLE and len(dense) <= min(_PILOT_TERMS, len(self._preview) // 2) and long:
-            first = 0 if self.terms.intercept else 1
-            lines = self.basis.dense_terms(self._preview)[first:-1]
+        if precision is Precision.DOUBLE and self._wants_pilot and len(self._preview) >= 2 * len(dense):
+            first, stride = 0 if self.terms.intercept else 1, max(len(self._preview) // self._pilot_rows, 1)
+            lines = self.basis.expanded(raw_lines(self._preview.take(slice(None, None, stride))))[first:-1]
             gram = lines @ lines.T
-            damping = np.diag(1e-9 * np.diag(gram)[:-1] + 1e-200)  # keeps it solvable whatever the preview holds
-            theta[dense[first:]] = np.linalg.solve(gram[:-1, :-1] + damping, gram[-1, :-1])
+            diagonal = gram.ravel()[:: len(gram) + 1]
+            diagonal += 1e-9 * diagonal + 1e-200  # keeps it solvable whatever the preview holds
+            theta[dense[first:]] = np.linalg.solve(gram[:-1, :-1], gram[-1, :-1])
         return theta
 
     def _better_basis(self, moments: Moments) -> Basis | None:
@@ -165,14 +175,14 @@ class Passes:
         basis, low, high = self.basis, moments.low, moments.high
         reach = np.maximum(high - basis.shift, basis.shift - low) * basis.scale
         limit = 2.0 ** ((20 if moments.precision is Precision.SINGLE else 200) / self.terms.degree + 1)
-        if np.any((reach > limit) | ((reach < 1 / limit) & (high > low))):
+        if reach.max() > limit or (reach[high > low] < 1 / limit).any():
             return Basis.around(self.terms, basis.shift, low, high)
         if not self.terms.intercept:
             return None
-        linear = np.append(self.terms.powers[0], self.terms.size)
-        means, tolerated = moments.means[0, linear], 1000 if self.terms.degree == 1 else 1
+        linear = self.terms.linear
+        means, tolerated = moments.column_means[linear], 1000 if self.terms.degree == 1 else 1
         # A shift cannot come nearer to the mean than the spacing of the values themselves.
         spacing = 2 * np.spacing(np.abs(basis.shift)) * basis.scale
-        if np.any(np.abs(means) > tolerated * moments.spreads[linear] + spacing):
+        if (np.abs(means) > tolerated * moments.spreads[linear] + spacing).any():
             return Basis.around(self.terms, basis.shift + means / basis.scale, low, high)
         return None

@@ -6,11 +6,14 @@ from typing import Self
 import numpy as np
 
 from downslope.messages import InputError
-from downslope.rows.basis import Basis, Terms, inverse_power_of_two
+from downslope.rows.basis import Basis, inverse_power_of_two, raw_lines
 from downslope.rows.doubled import Doubled, Floats
+from downslope.rows.numpy_sums import ranges
 from downslope.rows.passes import Moments, Passes
 from downslope.rows.sources import Rows
-from downslope.rows.sums import Precision, Sums, Weighing, column_ranges, moment_sums
+from downslope.rows.sums import Precision, Sums, Weighing
+from downslope.rows.tasks import moment_sums
+from downslope.rows.terms import Terms
 from downslope.tables.schema import Block
 
 
@@ -48,7 +51,7 @@ class RunningMoments:
         return merged
 
     def _plus(self, chunk: Block) -> Self:
-        low, high = column_ranges(chunk)
+        low, high = ranges(raw_lines(chunk)[1:-1])
         low, high = np.minimum(low, self.low), np.maximum(high, self.high)
         weights = np.ones(len(chunk)) if chunk.weights is None else chunk.weights.astype(np.float64)
         weight_scale = min(self.weighing.weight_scale, float(inverse_power_of_two(weights.max())))

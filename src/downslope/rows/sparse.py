@@ -8,10 +8,11 @@ from typing import Any, cast
 import numpy as np
 
 from downslope.messages import InputError
-from downslope.rows.basis import Basis, Indices, Terms
+from downslope.rows.basis import Basis
 from downslope.rows.doubled import Floats
 from downslope.rows.passes import Marginals
 from downslope.rows.sources import COMPILE_FROM_VALUES, Presence, Rows, RowsInMemory, check_finite
+from downslope.rows.terms import Indices, Terms
 from downslope.rows.threads import map_in_order
 from downslope.tables.schema import Block
 

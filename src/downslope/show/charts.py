@@ -13,9 +13,9 @@ from downslope.messages import Message, plain
 from downslope.results.glimpse import Patch
 from downslope.results.record import Record
 from downslope.results.terrain import Terrain, terrain_of
-from downslope.rows.basis import Indices
 from downslope.rows.doubled import Floats
 from downslope.rows.sparse import expanded, is_sparse
+from downslope.rows.terms import Indices
 from downslope.show.layout import number
 from downslope.tables.schema import Block
 

@@ -1,13 +1,18 @@
 """Every message exists in both languages, and every key that the source names exists."""
 
+import inspect
 import re
 import tomllib
 from string import Formatter
 
+import pytest
 from conftest import ROOT
 
-from downslope.messages import Message, speaking
+import downslope
+from downslope.messages import Message, in_a_shell, speaking, unknown_name
 from downslope.messages.catalog import WORDING
+from downslope.messages.spelling import respelled
+from downslope.tables import ReadOptions
 
 CATALOG = {
     f"{path.stem}.{name}": forms
@@ -35,3 +40,47 @@ def test_the_locale_chooses_the_language(monkeypatch):
     assert str(Message("summary.intercept")) == "截距"
     with speaking("en"):
         assert str(Message("summary.intercept")) == "intercept"
+
+
+@pytest.mark.parametrize(
+    ("template", "in_shell", "in_python"),
+    [
+        ("So --no-intercept does nothing.", None, "So intercept=False does nothing."),
+        ("Try --rate {good:g}, or --l2 0.01.", None, "Try rate={good:g}, or l2=0.01."),
+        ("请用 --std-errors robust。", None, "请用 std_errors='robust'。"),
+        ("--sheet picks another", None, "sheet= picks another"),
+        (
+            "Use --decimal . or --decimal , (decimal= in Python).",
+            "Use --decimal . or --decimal ,.",
+            "Use decimal='.' or decimal=','.",
+        ),
+        ("用 --l2（Python 中为 l2=）加入", "用 --l2 加入", "用 l2= 加入"),
+        ("{option} must be above 0.", "--min-decrease must be above 0.", "min_decrease must be above 0."),
+        ("Leave out --{option}.", "Leave out --min-decrease.", "Leave out min_decrease=."),
+    ],
+)
+def test_an_option_is_spelled_for_its_reader(template, in_shell, in_python):
+    assert respelled(template, "min_decrease") == in_python
+    with in_a_shell():
+        assert respelled(template, "min_decrease") == (in_shell or template)
+
+
+def test_every_flag_in_the_wording_becomes_a_keyword_that_exists():
+    functions = (downslope.fit, downslope.derive, downslope.minimize, ReadOptions)
+    keywords = {"unseen", "interval"}.union(*(inspect.signature(function).parameters for function in functions))
+    templates = [form for key, forms in CATALOG.items() if not key.startswith("cli.") for form in forms.values()]
+    flags = {flag for template in templates for flag in re.findall("--[a-z][a-z0-9-]*", template)}
+    assert {respelled(flag).partition("=")[0] for flag in flags} - keywords == {"to_dict()"}
+
+
+def test_a_users_text_is_not_respelled(run):
+    path = ROOT / "examples/line.csv"
+    with pytest.raises(downslope.InputError, match=r"no column '--rate' \(target=\)"):
+        downslope.fit(path, target="--rate")
+    assert "no column '--rate' (--target)" in run("fit", path, "--target=--rate").stderr
+
+
+def test_the_words_of_a_course_lead_to_ours():
+    assert str(unknown_name("learning_rate", ["target", "rate"])) == "Did you mean 'rate'?"
+    assert str(unknown_name("--normalize", ["--formula", "--standardize"])) == "Did you mean '--standardize'?"
+    assert str(unknown_name("alpha", ["alpha1", "beta"])) == "Did you mean 'alpha1'?"

@@ -146,9 +146,9 @@ def test_an_overshoot_is_called_one(three_rows):
         ({"rate": -1}, "rate"),
         ({"hypothesis": "a*size"}, "no column"),
         ({"hypothesis": "a*area + price"}, "is the target"),
-        ({"hypothesis": "area/a"}, "--start"),
+        ({"hypothesis": "area/a"}, "start="),
         ({"loss": "logistic"}, "two"),
-        ({"loss": "huber", "hypothesis": "a*area"}, "--huber-threshold"),
+        ({"loss": "huber", "hypothesis": "a*area"}, "huber_threshold="),
         ({"huber_threshold": 1}, "huber"),
     ],
 )

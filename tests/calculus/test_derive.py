@@ -130,7 +130,7 @@ def test_a_name_stays_text_in_every_format():
         (["--loss", "logistic", "--hypothesis", "a*x"], "a hypothesis of its own"),
         (["--loss", "huber", "--huber-threshold", "1"], "--data"),
         (["--format", "pdf"], "Choose from: text"),
-        (["--n-features", "0"], "n_features"),
+        (["--n-features", "0"], "--n-features"),
         (["--n-features", "1", "--wrt", "theta_2"], "not a parameter"),
         (["x", "--hypothesis", "a*x"], "cannot be used together"),
         (["--hypothesis", "a*t"], "which names"),

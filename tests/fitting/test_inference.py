@@ -73,7 +73,7 @@ def test_unequal_variance_and_serial_correlation(rows):
     random = np.random.default_rng(1)
     x, noise = random.lognormal(0, 0.6, rows), random.normal(size=rows)
     remark = remarks_of(x, x + x * noise)
-    assert "--std-errors robust" in remark
+    assert "std_errors='robust'" in remark
     assert ("Seen in a sample" in remark) == (rows > 500)
     assert "unequal" not in remarks_of(x, x + x * noise, std_errors="robust")
     assert remarks_of(x, x + x * noise, std_errors=None) == ""
@@ -98,7 +98,7 @@ def test_an_exact_fit_names_its_parts_and_has_no_p_values(rows):
     X = np.random.default_rng(3).normal(100, 10, (rows, 3))
     fit = downslope.fit(X, X[:, 0] + X[:, 2])
     assert "x1, x3 give y exactly" in fit.remarks[0]
-    assert "--exclude" in fit.remarks[0]
+    assert "exclude=" in fit.remarks[0]
     assert np.isnan(fit.p_values).all()
     assert "std. error" not in fit.summary()
 

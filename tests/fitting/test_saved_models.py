@@ -93,7 +93,7 @@ def test_columns_are_matched_by_name():
 def test_an_unseen_level_gets_no_number(model):
     frame, fit = pd.read_csv(PENGUINS)[:2], downslope.load(model)
     new = frame.assign(species=["Emperor", "Adelie"])
-    with pytest.warns(UserWarning, match="Emperor.*--unseen baseline"):
+    with pytest.warns(UserWarning, match="Emperor.*unseen='baseline'"):
         assert np.isnan(fit.predict(new)).tolist() == [True, False]
     assert np.array_equal(fit.predict(new, unseen="baseline"), fit.predict(frame))
 

@@ -191,7 +191,7 @@ def test_a_small_drop_in_cost_is_not_convergence(data):
 
 
 def test_a_crawl_blames_badly_scaled_columns(data):
-    with pytest.warns(downslope.ConvergenceWarning, match="badly scaled.*--standardize"):
+    with pytest.warns(downslope.ConvergenceWarning, match="badly scaled.*standardize=True"):
         fit = downslope.fit(data[0] * [1e4, 1, 1], data[1], method="batch")
     assert fit.status == "stopped"
 

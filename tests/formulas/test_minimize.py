@@ -199,7 +199,7 @@ def test_a_function_with_its_gradient():
         ("x^2 + y^2", {"start": "x=1"}, "no value for y"),
         ("x^2", {"start": "z=1"}, "'z'"),
         ("log(x)", {"start": -1}, "inside the domain"),
-        ("log(x - 9)", {}, "--range inside the domain"),
+        ("log(x - 9)", {}, "range= inside the domain"),
         ("x^2", {"range": "x=5:1"}, "Cannot read the range"),
         ("x^2", {"range": "z=1:5"}, "not a variable"),
         ("x^2", {"range": "1:5", "start": 1, "starts": 1}, "would do nothing"),

@@ -204,7 +204,7 @@ def test_a_holdout_is_unseen_by_the_fit(options, tmp_path):
     [
         ({"l1": -1}, "at least 0"),
         ({"loss": "hinge"}, "squared, huber, logistic"),
-        ({"huber_threshold": 1}, "--loss huber"),
+        ({"huber_threshold": 1}, "loss='huber'"),
         ({"l2": 1, "std_errors": "robust"}, "no standard errors"),
         ({"l1": 1, "method": "adam"}, "does not apply"),
         ({"loss": "logistic"}, "exactly two labels"),
@@ -254,7 +254,7 @@ def test_weighted_huber_intervals_cover():
 def test_a_tiny_threshold_gives_no_p_values():
     fit = downslope.fit(*np.random.default_rng(13).normal(size=(2, 200)), loss="huber", huber_threshold=1e-3)
     assert fit.p_values is None
-    assert "Raise --huber-threshold" in fit.remarks[0]
+    assert "Raise huber_threshold=" in fit.remarks[0]
 
 
 @pytest.mark.parametrize("threshold", [None, 1])

@@ -106,8 +106,8 @@ def test_none_is_a_level_among_text(write):
 
 
 def test_a_likely_code_for_missing_is_pointed_out(write):
-    assert "--na=-999" in read(write(column([1, 2, -999, 3, -999]))).notes
-    assert "--na" not in read(write(column([1, -800, -999, 3, -999]))).notes
+    assert "na='-999'" in read(write(column([1, 2, -999, 3, -999]))).notes
+    assert "na=" not in read(write(column([1, -800, -999, 3, -999]))).notes
 
 
 @pytest.mark.parametrize(
@@ -134,7 +134,7 @@ def test_time_zones(write):
 
 def test_day_or_month_first(write, either_way):
     cells = ["01/02/2024", "03/04/2024"] * 300
-    assert "--date-order dmy" in refusal(write(column(cells)))
+    assert "date_order='dmy'" in refusal(write(column(cells)))
     assert read("a.csv", date_order="mdy").columns["x"][0] == days(2024, 1, 2)
     result = read(write(column([*cells, "13/04/2024"])))
     assert result.columns["x"][0] == days(2024, 2, 1)
@@ -145,7 +145,7 @@ def test_day_or_month_first(write, either_way):
 @pytest.mark.parametrize("offsets", [range(3), range(0, 900, 3), random.Random(3).sample(range(500), 200)])
 def test_a_year_that_may_come_first(write, either_way, form, offsets):
     cells = [(datetime(2024, 1, 4) + timedelta(offset)).strftime(form) for offset in offsets]
-    assert "could have the year first or last. Say which with --date-order ymd" in refusal(write(column(cells)))
+    assert "could have the year first or last. Say which with date_order='ymd'" in refusal(write(column(cells)))
     assert read("a.csv", date_order="ymd").columns["x"] == [days(2024, 1, 4) + offset for offset in offsets]
 
 

@@ -65,7 +65,7 @@ def test_na_among_codes_is_a_level(write, either_way):
     regions = ["EU", "NA", "APAC"] * 200
     result = read(write(table(region=regions)))
     assert result.columns["region"] == regions
-    assert "--na NA" in result.notes
+    assert "na='NA'" in result.notes
     assert read("a.csv", na="NA").table.rows_dropped == 200
 
 
@@ -149,7 +149,7 @@ def test_names(write):
     path = write(table(**{"a, b": ROWS, "a": ROWS, "^c.*$": ROWS}))
     assert read(path, features=["x", "a", "b", "^c.*$", "A"], target="Y").features == ["x", "a, b", "^c.*$", "a"]
     assert read(path, exclude=["y"]).table.schema.target.name == "x"
-    assert "no column 'xx' (--exclude). Did you mean 'x'?" in refusal(path, exclude=["xx"])
+    assert "no column 'xx' (exclude=). Did you mean 'x'?" in refusal(path, exclude=["xx"])
     assert "'y' is the target" in refusal(path, features=["y"], target="y")
 
 

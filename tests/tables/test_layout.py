@@ -95,7 +95,7 @@ def test_encodings(write, either_way, encoding, names):
 def test_an_encoding_can_be_named(write):
     content = ("цена,g,y\n" + BODY).encode("koi8-r")
     assert read(write(content), encoding="koi8-r").features == ["цена", "g"]
-    assert "set --encoding" in refusal("a.csv", features="цена")
+    assert "set encoding=" in refusal("a.csv", features="цена")
     assert "line 3 of a.csv is not valid utf-8" in refusal(write(b"x,y\n1,2\n\xff,3\n"), encoding="utf-8")
 
 
@@ -113,7 +113,7 @@ def test_a_level_that_spells_the_target_is_not_a_header(write):
 @pytest.mark.parametrize("first", ["0,1,2", "size,2019,2020"])
 def test_a_first_row_that_could_be_names_or_data(write, first):
     path = write(f"{first}\n1.5,2,7\n3,4.5,1\n2,8,3\n")
-    assert "--header 1" in refusal(path)
+    assert "header=1" in refusal(path)
     assert list(read(path, header=1).columns) == first.split(",")
     assert read(path, target=first.split(",")[-1]).table.rows_used == 3
     assert read(path, header=0, na="size").columns["y"][-3:] == [7, 1, 3]
@@ -191,7 +191,7 @@ def test_files_that_hold_no_table(write, content, expected):
     "option", [{"decimal": ";"}, {"header": -1}, {"separator": "ab"}, {"encoding": "hex"}, {"date_order": "x"}]
 )
 def test_bad_options(write, option):
-    assert "--" + next(iter(option)).replace("_", "-") in refusal(write(CLEAN), **option)
+    assert next(iter(option)) in refusal(write(CLEAN), **option)
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -74,7 +74,7 @@ def test_every_row_is_kept(write, either_way):
     assert usable == [True, False, False, False, False, True] * 100
     assert columns["a"] == [1, 3] * 100
     assert "200 rows get no prediction because of missing values: 200 in 'a'" in notes
-    assert "100 rows get no prediction, because the fit never saw their level of 'g': new. --unseen baseline" in notes
+    assert "100 rows get no prediction, because the fit never saw their level of 'g': new. unseen='baseline'" in notes
     columns, usable, notes = encode(path, unseen="baseline")
     assert (columns["g"], sum(usable)) == (["p", "p", "q"] * 100, 300)
     assert "predicted as 'p'" in notes
@@ -111,14 +111,14 @@ def test_a_frame_holds_percentages_as_fractions():
     [
         ("area,note\n1,x\n", "Add it, or rename"),
         ("area,datum\n1,2020-01-01\n", "If 'datum' is that column, rename it"),
-        ("area,date\n1,2020-01-01\nlots,2020-01-01\n", "--na 'lots'"),
-        ("area,date\n1,2020-01-01\n1,soon\n", "--na 'soon'"),
+        ("area,date\n1,2020-01-01\nlots,2020-01-01\n", "na='lots'"),
+        ("area,date\n1,2020-01-01\n1,soon\n", "na='soon'"),
     ],
 )
 def test_errors_offer_only_remedies_that_predict_has(write, text, remedy):
     with pytest.raises(InputError, match=remedy) as caught:
         encode(write(text), Schema((Column("area"), Column("date", "date")), Column("y")))
-    assert not any(other in str(caught.value) for other in ("Choose from", "--categorical", "--exclude"))
+    assert not any(other in str(caught.value) for other in ("Choose from", "categorical=", "exclude="))
 
 
 def test_a_closing_total_keeps_its_row(write, either_way):

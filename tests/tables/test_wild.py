@@ -71,7 +71,7 @@ def test_first_look(shared, name):
     assert len(result.features) == FEATURE_COUNTS[name]
     assert set(expected["features"]) <= set(result.features)
     assert result.table.rows_used >= expected["rows_used"] - 1
-    assert ("--na=-200" in result.notes) == (name == "AirQualityUCI.csv")
+    assert ("na='-200'" in result.notes) == (name == "AirQualityUCI.csv")
 
 
 def test_a_number_as_the_mark_for_missing(shared):

@@ -225,7 +225,7 @@ def test_names_are_text_on_a_phone_in_the_dark_and_in_print(visit):
     assert page.locator("img, b").count() == 0
     assert page.locator("#pair-0 option").all_text_contents() == ["截距", *names[:2], "kind[p]", "kind[r]"]
     assert names[0] in page.inner_text(".table")
-    assert "--no-report-rows" in page.inner_text("#privacy code")
+    assert "report_rows=False" in page.inner_text("#privacy code")
     assert page.inner_text("#play") == "播放"
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from downslope.messages import InputError, Message, speaking
+from downslope.messages import InputError, Message, in_a_shell, speaking
 
 WRONG_STEP, BAD_INPUT, NO_ANSWER = 1, 2, 3
 
@@ -22,7 +22,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.", 
 @contextmanager
 def running(lang: str | None) -> Iterator[None]:
     """The body of a command: speaks `lang`, and turns bad input into one message and exit status 2."""
-    with speaking(lang):
+    with in_a_shell(), speaking(lang):
         try:
             yield
         except InputError as error:

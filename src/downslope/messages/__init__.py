@@ -2,6 +2,7 @@
 
 from downslope.messages.catalog import Message, current_language, first_few, plain, speaking
 from downslope.messages.errors import ConvergenceWarning, InputError, unknown_name
+from downslope.messages.spelling import in_a_shell
 
 __all__ = [
     "ConvergenceWarning",
@@ -9,6 +10,7 @@ __all__ = [
     "Message",
     "current_language",
     "first_few",
+    "in_a_shell",
     "plain",
     "speaking",
     "unknown_name",

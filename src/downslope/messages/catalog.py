@@ -1,6 +1,7 @@
 """Keyed wording. The key `fit.converged` is the table `[converged]` in `wording/fit.toml`.
 
 A table holds one `str.format` template for each language. `en_one` replaces `en` when the value `count` is 1.
+Templates name options as flags, which `spelling` turns into keywords for a caller in Python.
 """
 
 import os
@@ -11,6 +12,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
+
+from downslope.messages.spelling import respelled
 
 LANGUAGES = ("en", "zh")
 WORDING = Path(__file__).parent / "wording"
@@ -63,7 +66,10 @@ class Message:
     def __str__(self) -> str:
         area, name = self.key.split(".")
         forms, language = _templates(area)[name], current_language()
-        template = forms.get(f"{language}_one", forms[language]) if self.values.get("count") == 1 else forms[language]
+        template = forms[language]
+        if self.values.get("count") == 1:
+            template = forms.get(f"{language}_one", template)
+        template = respelled(template, str(self.values.get("option", "")))
         return template.format_map({field: _worded(value) for field, value in self.values.items()})
 
     def __repr__(self) -> str:
@@ -83,6 +89,7 @@ def _worded(value: object) -> object:
 
 def first_few(names: Sequence[str], most: int = 8) -> list[str | Message]:
     """A list short enough to read."""
-    return (
-        list(names) if len(names) <= most else [*names[: most - 1], Message("common.more", count=len(names) - most + 1)]
-    )
+    if len(names) <= most:
+        return list(names)
+    shown = names[: most - 1]
+    return [*shown, Message("common.more", count=len(names) - len(shown))]

@@ -8,6 +8,16 @@ from typing import Any
 from downslope.messages.catalog import Message, first_few
 
 _NAMES_LISTED = 12
+# What courses and other libraries call an option.
+_OUR_NAME_FOR = {
+    **dict.fromkeys(("alpha", "eta", "lr", "learning_rate"), "rate"),
+    **dict.fromkeys(("epochs", "iterations", "iters", "max_iter", "n_iter", "num_iters"), "steps"),
+    **dict.fromkeys(("normalize", "normalise", "scale"), "standardize"),
+    **dict.fromkeys(("lambda", "ridge"), "l2"),
+    "lasso": "l1",
+    "theta": "start",
+    "random_state": "seed",
+}
 
 
 class InputError(ValueError):
@@ -28,6 +38,10 @@ class ConvergenceWarning(UserWarning):
 def unknown_name(name: str, known: Sequence[str]) -> Message:
     """What to try in place of `name`: the nearest known name, or else the first few."""
     by_folded = {other.casefold(): other for other in known}
+    dashes = "--" if name.startswith("--") else ""
+    ours = _OUR_NAME_FOR.get(name.removeprefix("--").replace("-", "_"))
+    if ours and dashes + ours in known:
+        return Message("common.did_you_mean", name=dashes + ours)
     if nearest := get_close_matches(name.casefold(), by_folded, n=1):
         return Message("common.did_you_mean", name=by_folded[nearest[0]])
     return Message("common.choose_from", choices=first_few(known, _NAMES_LISTED))

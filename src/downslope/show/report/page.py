@@ -14,10 +14,11 @@ from typing import Any
 
 import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
 from downslope.messages import Message, current_language
 from downslope.messages.catalog import WORDING
+from downslope.messages.spelling import OPTION
 from downslope.show.charts import Chart
 from downslope.show.layout import Grid
 
@@ -90,8 +91,11 @@ def _script_words(language: str) -> dict[str, list[str]]:
 
 
 def _with_flags(text: str) -> Markup:
-    """A flag is set as code, which also keeps it on one line."""
-    return Markup(re.sub(r"(?<![\w-])--[a-z][a-z0-9-]*", r"<code>\g<0></code>", str(escape(text))))
+    """An option and its value are set as code, which also keeps them on one line."""
+    pieces = re.split(OPTION, text)
+    return Markup().join(
+        Markup("<code>{}</code>").format(piece) if place % 2 else piece for place, piece in enumerate(pieces)
+    )
 
 
 def _typeset(table: Grid) -> Markup:

@@ -4,7 +4,7 @@ from random import Random
 
 import sympy
 
-from downslope.calculus import tree
+from downslope.calculus.expression import tree
 
 NAMES = ("x", "y", "b1")
 SYMBOLS = {name: sympy.Symbol(name, real=True) for name in NAMES}

@@ -4,8 +4,8 @@ import re
 import pytest
 
 import downslope
-from downslope.calculus import derivation, losses
-from downslope.calculus.tree import TWO, Mul
+from downslope.calculus.deriving import derivation, losses
+from downslope.calculus.expression.tree import TWO, Mul
 
 RULES = {
     "logistic": "θⱼ := θⱼ − α · (1/m) Σᵢ₌₁ᵐ (h_θ(x⁽ⁱ⁾) − y⁽ⁱ⁾)xⱼ⁽ⁱ⁾",

@@ -5,11 +5,13 @@ import pytest
 from calculus.formulas import random_formula, read, to_sympy, values
 
 from downslope import InputError
-from downslope.calculus import printing
-from downslope.calculus.errors import ParseError
-from downslope.calculus.parser import parse
-from downslope.calculus.source import python
-from downslope.calculus.tree import Mul, Sym, symbols
+from downslope.calculus.evaluation.source import python
+from downslope.calculus.expression.errors import ParseError
+from downslope.calculus.expression.latex import latex
+from downslope.calculus.expression.names import symbols
+from downslope.calculus.expression.printing import text
+from downslope.calculus.expression.tree import Mul, Sym
+from downslope.calculus.parsing.parser import parse
 
 
 @pytest.mark.parametrize(
@@ -61,7 +63,7 @@ def test_notation_means_what_it_usually_means(typed, meaning):
     ],
 )
 def test_indices_and_sums(typed, shown):
-    assert printing.text(parse(typed)) == shown
+    assert text(parse(typed)) == shown
 
 
 def test_long_names_stay_whole():
@@ -87,7 +89,7 @@ def test_each_printer_is_read_back_to_the_same_value(seed):
     source = random_formula(Random(seed), 4)
     expr, expected = parse(source), pytest.approx(values(read(source)), rel=1e-12, abs=1e-20)
     assert values(read(python(expr))) == expected
-    for printed in (source, printing.text(expr), printing.latex(expr)):
+    for printed in (source, text(expr), latex(expr)):
         assert values(to_sympy(parse(printed))) == expected, printed
 
 
@@ -193,11 +195,11 @@ def test_random_and_mangled_text_is_read_or_refused(seed):
         if random.random() < 0.6:
             typed = random.choices(PIECES, k=random.randint(1, 8))
         else:
-            typed = list(random.choice([printing.latex, printing.text])(parse(random_formula(random, 2))))
+            typed = list(random.choice([latex, text])(parse(random_formula(random, 2))))
             typed[random.randrange(len(typed))] = random.choice(["", *PIECES])
         try:
             expr = parse("".join(typed))
-            outcomes.add(bool(printing.text(expr) and printing.latex(expr)))
+            outcomes.add(bool(text(expr) and latex(expr)))
         except ParseError as error:
             outcomes.add("refused" if 0 <= error.position <= len("".join(typed)) else "misplaced")
     assert outcomes == {True, "refused"}

@@ -5,14 +5,14 @@ import pytest
 from calculus.formulas import SYMBOLS, random_formula, read, to_sympy, values
 
 import downslope
-from downslope.calculus import rules
-from downslope.calculus.arrays import evaluate
-from downslope.calculus.derivation import differentiate, work_out
-from downslope.calculus.functions import FUNCTIONS
-from downslope.calculus.parser import parse
-from downslope.calculus.printing import text
-from downslope.calculus.source import python
-from downslope.calculus.tree import ONE, ZERO, Add, Deriv, Mul, Pow, Sym, contains, walk
+from downslope.calculus.deriving import rules
+from downslope.calculus.deriving.derivation import differentiate, work_out
+from downslope.calculus.evaluation.arrays import evaluate
+from downslope.calculus.evaluation.source import python
+from downslope.calculus.expression.functions import FUNCTIONS
+from downslope.calculus.expression.printing import text
+from downslope.calculus.expression.tree import ONE, ZERO, Add, Deriv, Mul, Pow, Sym, contains, walk
+from downslope.calculus.parsing.parser import parse
 
 X = Sym("x")
 

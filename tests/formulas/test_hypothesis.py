@@ -12,10 +12,10 @@ from scipy.optimize import least_squares
 import downslope
 from downslope import ConvergenceWarning, InputError, fit
 from downslope.api.arrays import block_of
-from downslope.calculus.parser import parse
-from downslope.calculus.program import Program
-from downslope.calculus.source import python
-from downslope.calculus.tree import Sym
+from downslope.calculus.evaluation.program import Program
+from downslope.calculus.evaluation.source import python
+from downslope.calculus.expression.tree import Sym
+from downslope.calculus.parsing.parser import parse
 from downslope.costs.hypothesis import Hypothesis, triangle
 from downslope.rows.sources import Rows
 

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from downslope import ConvergenceWarning, fit, minimize
-from downslope.calculus.functions import FUNCTIONS
+from downslope.calculus.expression.functions import FUNCTIONS
 
 HIMMELBLAU = "(x^2 + y - 11)^2 + (x + y^2 - 7)^2"
 

@@ -7,8 +7,8 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
-from downslope.calculus.checker import review
-from downslope.calculus.findings import Review
+from downslope.calculus.checking.checker import review
+from downslope.calculus.checking.findings import Review
 from downslope.messages import InputError, current_language, speaking
 from downslope.show.maths.review import reason, review_document, review_paragraphs
 from downslope.tables import text_encoding

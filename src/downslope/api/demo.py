@@ -17,7 +17,7 @@ from downslope.api.derive import derive
 from downslope.api.fit import Fit
 from downslope.api.fitting import fit
 from downslope.api.minimize import minimize
-from downslope.calculus.printing import text
+from downslope.calculus.expression.printing import text
 from downslope.messages import ConvergenceWarning, Message
 from downslope.show import summary
 from downslope.show.maths.terminal import wrap

@@ -7,11 +7,13 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from downslope.api import options
-from downslope.calculus.derivation import Working
-from downslope.calculus.printing import latex, text
-from downslope.calculus.problem import Problem, expression_problem, hypothesis_problem, linear_problem
-from downslope.calculus.source import python, without_short_sums
-from downslope.calculus.tree import Apply, Sum, contains
+from downslope.calculus.deriving.derivation import Working
+from downslope.calculus.deriving.posing import expression_problem, hypothesis_problem, linear_problem
+from downslope.calculus.deriving.problem import Problem
+from downslope.calculus.evaluation.source import python, without_short_sums
+from downslope.calculus.expression.latex import latex
+from downslope.calculus.expression.printing import text
+from downslope.calculus.expression.tree import Apply, Sum, contains
 from downslope.messages import InputError, Message, current_language, speaking
 from downslope.show.maths.blocks import Block, Chain, Lesson, Remark
 from downslope.show.maths.lesson import lesson
@@ -19,7 +21,7 @@ from downslope.show.maths.markup import lesson_latex, lesson_markdown
 from downslope.show.maths.terminal import WIDTH, lesson_text, words
 
 if TYPE_CHECKING:
-    from downslope.calculus.update import Update
+    from downslope.calculus.deriving.first_update import Update
 
 FORMATS = ("text", "latex", "markdown", "html")
 MAX_FEATURES = 20_000

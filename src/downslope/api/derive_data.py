@@ -10,11 +10,13 @@ import numpy as np
 from downslope.api import options
 from downslope.api.fitting import fit
 from downslope.api.linear import MOST_MODEL_TERMS
-from downslope.calculus.derivation import Working
-from downslope.calculus.problem import Problem, hypothesis_problem, linear_problem
-from downslope.calculus.source import python
-from downslope.calculus.tree import Apply, Expr, Sym, substitute
-from downslope.calculus.update import Floats, Update, first_update
+from downslope.calculus.deriving.derivation import Working
+from downslope.calculus.deriving.first_update import Floats, Update, first_update
+from downslope.calculus.deriving.posing import hypothesis_problem, linear_problem
+from downslope.calculus.deriving.problem import Problem
+from downslope.calculus.evaluation.source import python
+from downslope.calculus.expression.names import substitute
+from downslope.calculus.expression.tree import Apply, Expr, Sym
 from downslope.messages import ConvergenceWarning, InputError, Message
 from downslope.rows.terms import Terms
 from downslope.show.maths.blocks import Block

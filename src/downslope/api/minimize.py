@@ -11,11 +11,13 @@ import numpy as np
 from downslope.api import options
 from downslope.api.starts import DEFAULT_STARTS, MOST_STARTS, Ranges, drawn_starts, names_from, read_ranges
 from downslope.api.watching import Callback, Watcher
-from downslope.calculus.definitions import Definitions
-from downslope.calculus.notation import Notation
-from downslope.calculus.parser import parse
-from downslope.calculus.source import python, without_short_sums
-from downslope.calculus.tree import Deriv, Expr, Prime, Sum, contains, free_indices, symbols
+from downslope.calculus.evaluation.source import python, without_short_sums
+from downslope.calculus.expression.definitions import Definitions
+from downslope.calculus.expression.names import free_indices, symbols
+from downslope.calculus.expression.shorthand import written_out
+from downslope.calculus.expression.tree import Deriv, Expr, Prime, Sum, contains
+from downslope.calculus.parsing.notation import Notation
+from downslope.calculus.parsing.parser import parse
 from downslope.costs.surface import ExpressionSurface, FunctionSurface, Surface
 from downslope.descent.history import History
 from downslope.descent.landscape import Landscape
@@ -156,7 +158,7 @@ def _surface(expression: Any, gradient: Any, start: Any, ranges: Any) -> tuple[S
         tree = parse(expression, notation=notation, note=notes.append)
         if contains(tree, (Deriv, Prime)):
             raise InputError("minimize.has_derivative")
-        expr = without_short_sums(Definitions.around([tree]).written_out(tree, note=notes.append))
+        expr = without_short_sums(written_out(tree, Definitions.around([tree]), note=notes.append))
         if contains(expr, Sum) or free_indices(expr):
             raise InputError("minimize.open_sum")
         variables = sorted(dict(symbols(expr)), key=lambda var: (var.name, len(python(var)), python(var)))

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable
 from functools import cache
 
 from downslope.api.derive import Derivation
-from downslope.calculus.problem import Problem, hypothesis_problem, linear_problem
-from downslope.calculus.tree import Expr
+from downslope.calculus.deriving.posing import hypothesis_problem, linear_problem
+from downslope.calculus.deriving.problem import Problem
+from downslope.calculus.expression.tree import Expr
 from downslope.messages import InputError, current_language, speaking
 from downslope.results.record import Record
 from downslope.results.valleys import Valleys

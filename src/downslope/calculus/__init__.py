@@ -1,1 +1,9 @@
-"""Expressions: the parser, the rules of differentiation, derivations and their checker."""
+"""Formulas, and all that is done with them. Each part imports only from those listed before it.
+
+expression    the tree, its names and its printers
+parsing       text to tree
+evaluation    tree to numbers
+deriving      the rules of differentiation, and the derivations made of them
+checking      the verdict on a learner's derivation, which owes nothing to `deriving`
+model_terms   R's notation for a linear model
+"""

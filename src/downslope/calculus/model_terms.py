@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import product
 
-from downslope.calculus.errors import MAX_DEPTH, MAX_LENGTH, ParseError, parse_error, point_at
-from downslope.calculus.parser import parse
-from downslope.calculus.program import Program
-from downslope.calculus.source import python
-from downslope.calculus.tree import Expr, Sym, symbols
+from downslope.calculus.evaluation.program import Program
+from downslope.calculus.evaluation.source import python
+from downslope.calculus.expression.errors import MAX_DEPTH, MAX_LENGTH, ParseError, parse_error, point_at
+from downslope.calculus.expression.names import symbols
+from downslope.calculus.expression.tree import Expr, Sym
+from downslope.calculus.parsing.parser import parse
 from downslope.messages import InputError, Message, unknown_name
 
 MOST_TERMS = 12_000

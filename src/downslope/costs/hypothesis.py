@@ -8,10 +8,12 @@ from operator import add
 
 import numpy as np
 
-from downslope.calculus.problem import hypothesis_problem
-from downslope.calculus.program import Program, gradient_of, second_derivatives
-from downslope.calculus.source import python
-from downslope.calculus.tree import Expr, symbols
+from downslope.calculus.deriving.gradients import gradient_of, second_derivatives
+from downslope.calculus.deriving.posing import hypothesis_problem
+from downslope.calculus.evaluation.program import Program
+from downslope.calculus.evaluation.source import python
+from downslope.calculus.expression.names import symbols
+from downslope.calculus.expression.tree import Expr
 from downslope.rows.doubled import ROUNDING, Floats
 from downslope.rows.sources import Rows
 from downslope.rows.terms import Indices

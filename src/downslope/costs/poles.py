@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from downslope.calculus.program import Program, unwritten_derivative
-from downslope.calculus.tree import Call, Div, Expr, Pow, Sym, contains, rational, walk
+from downslope.calculus.deriving.gradients import unwritten_derivative
+from downslope.calculus.evaluation.program import Program
+from downslope.calculus.expression.tree import Call, Div, Expr, Pow, Sym, contains, rational, walk
 from downslope.rows.doubled import Floats
 
 _DIVIDES_BY = {"tan": "cos", "sec": "cos", "cot": "sin", "csc": "sin"}

@@ -7,8 +7,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from downslope.calculus.program import Program, gradient_of, has_kinks, second_derivatives
-from downslope.calculus.tree import Expr, Sym
+from downslope.calculus.deriving.gradients import gradient_of, has_kinks, second_derivatives
+from downslope.calculus.evaluation.program import Program
+from downslope.calculus.expression.tree import Expr, Sym
 from downslope.costs.poles import Poles
 from downslope.messages import InputError
 from downslope.rows.doubled import ROUNDING, Floats

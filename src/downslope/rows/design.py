@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from downslope.calculus.evaluation.program import Program
+from downslope.calculus.expression.names import substitute
+from downslope.calculus.expression.tree import Expr, Num, Pow, Sym
 from downslope.calculus.model_terms import MOST_TERMS, Factor, ModelTerms, Term
-from downslope.calculus.program import Program
-from downslope.calculus.tree import Expr, Num, Pow, Sym, substitute
 from downslope.messages import InputError, unknown_name
 from downslope.rows.doubled import Floats
 from downslope.rows.terms import MOST_DEGREE, Indices, Terms

@@ -4,10 +4,11 @@ import re
 from dataclasses import dataclass
 from functools import cache
 
-from downslope.calculus import printing
-from downslope.calculus.notation import Notation
-from downslope.calculus.parser import parse
-from downslope.calculus.tree import Expr
+from downslope.calculus.expression.latex import latex
+from downslope.calculus.expression.printing import text
+from downslope.calculus.expression.tree import Expr
+from downslope.calculus.parsing.notation import Notation
+from downslope.calculus.parsing.parser import parse
 from downslope.messages import Message
 
 _NOTATION = Notation(latex=True, functions=frozenset("fhJ"))
@@ -22,9 +23,9 @@ class Formula:
     @classmethod
     def of(cls, *parts: Expr | str) -> "Formula":
         """Expressions, and the signs between them: `Formula.of(a, "=", b)`."""
-        text = (part if isinstance(part, str) else printing.text(part) for part in parts)
-        latex = (part if isinstance(part, str) else printing.latex(part) for part in parts)
-        return cls(" ".join(text), " ".join(latex))
+        as_text = (part if isinstance(part, str) else text(part) for part in parts)
+        as_latex = (part if isinstance(part, str) else latex(part) for part in parts)
+        return cls(" ".join(as_text), " ".join(as_latex))
 
 
 @dataclass(frozen=True)

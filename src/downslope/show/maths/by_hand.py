@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
 
-from downslope.calculus.printing import text
-from downslope.calculus.problem import Regression
-from downslope.calculus.tree import Add, Deriv, Expr, Mul, Neg, Sum, Sym, number, substitute, unused_name
-from downslope.calculus.update import Update
+from downslope.calculus.deriving.first_update import Update
+from downslope.calculus.deriving.regression import Regression
+from downslope.calculus.expression.names import substitute, unused_name
+from downslope.calculus.expression.printing import text
+from downslope.calculus.expression.tree import Add, Deriv, Expr, Mul, Neg, Sum, Sym, number
 from downslope.messages import Message
 from downslope.show.maths.blocks import Block, Code, Display, Formula, Heading, Paragraph, Remark, Table, say
 from downslope.tables import Column

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from downslope.calculus.derivation import Working
-from downslope.calculus.problem import Problem, Regression
-from downslope.calculus.tree import Add, Expr, Mul, Neg, Sum
+from downslope.calculus.deriving.derivation import Working
+from downslope.calculus.deriving.problem import Problem
+from downslope.calculus.deriving.regression import Regression
+from downslope.calculus.expression.tree import Add, Expr, Mul, Neg, Sum
 from downslope.messages import Message, current_language
 from downslope.show.maths import losses
 from downslope.show.maths.blocks import Block, Code, Display, Formula, Heading, Lesson, Paragraph, Remark, say

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from downslope.calculus.printing import latex, text
-from downslope.calculus.problem import Regression
-from downslope.calculus.tree import Apply, Cases, Deriv, Expr, Sum
+from downslope.calculus.deriving.regression import Regression
+from downslope.calculus.expression.latex import latex
+from downslope.calculus.expression.printing import text
+from downslope.calculus.expression.tree import Apply, Cases, Deriv, Expr, Sum
 from downslope.show.maths.blocks import Block, Display, Formula, Heading, Paragraph, say
 from downslope.show.maths.steps import aside, chain
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from downslope.calculus.printing import latex_escaped
+from downslope.calculus.expression.latex import latex_escaped
 from downslope.messages import Message, plain
 from downslope.show.maths.blocks import (
     Aside,

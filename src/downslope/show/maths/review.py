@@ -4,10 +4,10 @@ from typing import Any
 
 import mpmath
 
-from downslope.calculus.compare import Difference
-from downslope.calculus.errors import point_at
-from downslope.calculus.findings import Finding, Review
-from downslope.calculus.printing import text
+from downslope.calculus.checking.findings import Finding, Review
+from downslope.calculus.evaluation.compare import Difference
+from downslope.calculus.expression.errors import point_at
+from downslope.calculus.expression.printing import text
 from downslope.messages import Message, plain
 from downslope.show.maths.terminal import WIDTH, wrap
 

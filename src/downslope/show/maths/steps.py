@@ -1,11 +1,12 @@
 """Puts the steps of a derivation into words: each rule's name, its statement, and why it applies here."""
 
-from downslope.calculus.derivation import Step, Working
-from downslope.calculus.functions import FUNCTIONS
-from downslope.calculus.notation import Notation
-from downslope.calculus.parser import formula_in, parse
-from downslope.calculus.problem import Regression
-from downslope.calculus.tree import TWO, Call, Deriv, Expr, Sym, substitute, unused_name
+from downslope.calculus.deriving.derivation import Step, Working
+from downslope.calculus.deriving.regression import Regression
+from downslope.calculus.expression.functions import FUNCTIONS
+from downslope.calculus.expression.names import substitute, unused_name
+from downslope.calculus.expression.tree import TWO, Call, Deriv, Expr, Sym
+from downslope.calculus.parsing.notation import Notation
+from downslope.calculus.parsing.parser import formula_in, parse
 from downslope.messages import Message
 from downslope.show.maths.blocks import Aside, Chain, Formula, Link, Prose, say
 

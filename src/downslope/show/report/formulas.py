@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from downslope.calculus.program import Program, unwritten_derivative
-from downslope.calculus.tree import Expr, Sym
+from downslope.calculus.deriving.gradients import unwritten_derivative
+from downslope.calculus.evaluation.program import Program
+from downslope.calculus.expression.tree import Expr, Sym
 from downslope.rows.doubled import Floats
 
 _MOST_OPERATIONS = 5000

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from downslope.calculus.printing import text
-from downslope.calculus.source import python
-from downslope.calculus.tree import Expr, Sym, symbols
+from downslope.calculus.evaluation.source import python
+from downslope.calculus.expression.names import symbols
+from downslope.calculus.expression.printing import text
+from downslope.calculus.expression.tree import Expr, Sym
 from downslope.descent.runs import Run
 from downslope.messages import Message, first_few, plain
 from downslope.results.glimpse import MOST_PARAMETERS, spread_out

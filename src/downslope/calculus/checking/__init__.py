@@ -1,0 +1,1 @@
+"""Finds the wrong line in a learner's notes, by numbers and never by the rules. Start at `checker.py`."""

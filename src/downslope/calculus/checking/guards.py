@@ -1,0 +1,51 @@
+"""Steps on which numbers would give a verdict that the writer's notation does not support. Each raises `Unclear`."""
+
+from downslope.calculus.expression.definitions import Definitions
+from downslope.calculus.expression.errors import Unclear
+from downslope.calculus.expression.names import free_indices, free_names, symbols
+from downslope.calculus.expression.printing import text
+from downslope.calculus.expression.shorthand import written_out
+from downslope.calculus.expression.tree import Add, Deriv, Expr, Sum, Sym, walk
+
+
+def derivatives(expr: Expr) -> list[tuple[Sym, list[Sym]]]:
+    """Each derivative's variable, with the names in its body."""
+    found = (node for node in walk(expr) if isinstance(node, Deriv))
+    return [(node.var, [each for each, _ in symbols(node.body)]) for node in found if isinstance(node.var, Sym)]
+
+
+def refuse_empty_derivatives(start: Expr) -> None:
+    """dy/dx with y undefined would be 0, and so would most things claimed of it."""
+    found = [(var, names) for var, names in derivatives(start) if names]
+    if found and not any(name.name == var.name for var, names in found for name in names):
+        var, names = found[0]
+        raise Unclear("check.independent", name=text(names[0]), var=text(var))
+
+
+def refuse_vectors(expr: Expr) -> None:
+    """The derivative of w·x by w_j would be 0 too."""
+    for var, names in derivatives(expr):
+        shapes = {len(name.indices) for name in names if name.name == var.name}
+        if shapes and len(var.indices) not in shapes:
+            raise Unclear("check.vector", name=var.name)
+
+
+def refuse_muddles(first: Expr, second: Expr, definitions: Definitions) -> None:
+    """Two lines may differ only because a letter has two meanings. That is called neither wrong nor right."""
+    for one, other in ((first, second), (second, first)):
+        for total in (node for node in walk(one) if isinstance(node, Sum)):
+            by = {name for node in walk(total.body) if isinstance(node, Deriv) for name in free_names(node.var)}
+            if total.index in by and total.index in free_indices(other):
+                raise Unclear("check.index_twice", index=total.index)
+    for symbol, _ in symbols(Add((first, second))):
+        entry = definitions.find(Sym(symbol.name)) if symbol.indices else None
+        if entry and entry.body and not definitions.find(symbol) and names_in(entry.body, definitions):
+            raise Unclear("check.other_indices", use=text(symbol), head=text(entry.head))
+
+
+def names_in(expr: Expr, definitions: Definitions) -> set[str]:
+    """The names that `expr` rests on; none if it cannot be written out."""
+    try:
+        return {symbol.name for symbol, _ in symbols(written_out(expr, definitions))}
+    except Unclear:
+        return set()

@@ -1,0 +1,96 @@
+"""Applies the rules, one at a time, until no derivative is left."""
+
+from dataclasses import dataclass, field
+
+from downslope.calculus.deriving.rules import Rules
+from downslope.calculus.deriving.simplify import collect, flatten, tidy
+from downslope.calculus.expression.errors import Unclear
+from downslope.calculus.expression.tree import ONE, Add, Deriv, Expr, Mul, Neg, Sym, swap, walk
+
+MAX_STEPS = 400
+MAX_WRITTEN = 60_000
+"""Nodes in all the lines of one derivation."""
+_FEWEST_LINES = 50
+"""What a large expression is sure to need, so that it is refused before the work and not after."""
+_SIMPLIFYING_ROUNDS = 3
+
+
+@dataclass(frozen=True)
+class Step:
+    """`rule` turned the part `before` into `after`, which made the whole expression `line`."""
+
+    rule: str
+    case: str
+    before: Expr
+    after: Expr
+    line: Expr
+    facts: dict[str, Expr] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Working:
+    """The way from `start` to its value."""
+
+    var: Sym
+    start: Deriv
+    steps: tuple[Step, ...]
+
+    @property
+    def result(self) -> Expr:
+        return self.steps[-1].line
+
+
+def differentiate(expr: Expr, var: Sym) -> Expr:
+    """The derivative of `expr` by `var`: the last line of `work_out`."""
+    return work_out(expr, var).result
+
+
+def work_out(expr: Expr, var: Sym, rules: Rules | None = None) -> Working:
+    rules = rules or Rules()
+    start = Deriv(var, flatten(expr))
+    line: Expr = start
+    steps: list[Step] = []
+    written = 0
+    _check_length(0, start.size * _FEWEST_LINES)
+    while pending := [node for node in walk(line) if isinstance(node, Deriv)]:
+        # The outer factor of a chain comes first, and then whatever is 0 or 1 at sight.
+        easy = (node for node in pending if node.var != var or node.body == var or not rules.depends(node.body, var))
+        ready = next(easy, None)
+        if steps and not ready and (tidied := tidy(line)) != line:
+            step = Step("simplify", "tidy", line, tidied, tidied)
+        else:
+            before = ready or pending[0]
+            move = rules.move(before)
+            step = Step(move.rule, move.case, before, move.after, flatten(swap(line, before, move.after)), move.facts)
+        steps.append(step)
+        if step.case == "known":
+            steps += _cancellation(steps)
+        line = steps[-1].line
+        written += line.size
+        _check_length(len(steps), written)
+    if (tidied := tidy(line)) != line:
+        steps.append(Step("simplify", "tidy", line, tidied, tidied))
+    collected = tidied
+    for _ in range(_SIMPLIFYING_ROUNDS):
+        collected = tidy(collect(collected))
+    if collected != tidied:
+        steps.append(Step("simplify", "collect", tidied, collected, collected))
+    return Working(var, start, tuple(steps))
+
+
+def _check_length(steps: int, written: int) -> None:
+    if steps > MAX_STEPS or written > MAX_WRITTEN:
+        raise Unclear("calculus.long_derivation", limit=MAX_STEPS)
+
+
+def _cancellation(steps: list[Step]) -> list[Step]:
+    """The slope of σ brings back σ(θᵀx). Called h again, it cancels against the slope of the loss."""
+    opened, line = next(step for step in reversed(steps) if step.case == "definition"), steps[-1].line
+    meaning, name = flatten(opened.after.children[-1]), opened.facts["part"]
+    if (named := swap(line, meaning, name)) == line:
+        return []
+    cancelled, facts = collect(named), {"part": name, "meaning": meaning}
+    return [
+        Step("definition", "name", meaning, name, named, facts),
+        Step("algebra", "cancel", named, cancelled, cancelled, {"factor": Mul((name, Add((ONE, Neg(name)))))}),
+    ]

@@ -1,0 +1,178 @@
+"""Whether two written-out trees are the same function, judged at seeded random points and sizes.
+
+There is no tolerance. A difference that shrinks when the digits are doubled is rounding; one that stays is real.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from fractions import Fraction
+from random import Random
+from typing import Any
+
+from downslope.calculus.evaluation.precise import Budget, Evaluator, NoValue, Point
+from downslope.calculus.expression.errors import Unclear
+from downslope.calculus.expression.names import INDEX_LETTERS, free_indices, free_names, limit_names, symbols
+from downslope.calculus.expression.tree import Add, Expr, Num, Sum, Sym, number, walk
+
+POINTS = 12
+_FEWEST_POINTS = 3
+_ATTEMPTS = 96
+_DIGITS = 80
+_USUAL_SPREAD, _MAX_SPREAD = 100, 1100
+_RANGES = (
+    (-2, 2),
+    (0, 1),
+    (-3, 0),
+    (1, 5),
+    (-1, 1),
+    (-15, 15),
+    (-2, 2),
+    (0, 2),
+    (-300, 0),
+    (0, 300),
+    (-5, 5),
+    (0, 0.1),
+)
+_WIDE_RANGES = ((0, 10_000), (-10_000, 0), (0, 1e-3), (0, 30))
+_EASY_VALUES = ((1, 2, 3), (-2, -1, 1, 2, 3), ("0.1", "0.2", "0.5"))
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A point at which two formulas differ."""
+
+    point: Point
+    first: Any
+    second: Any
+
+    def values(self) -> list[tuple[Sym, Fraction]]:
+        """Sizes and indices, and then each name with its indices filled in."""
+        listed = [(Sym(name), Fraction(value)) for name, value in self.point.whole.items()]
+        for key in sorted(self.point.values, key=lambda key: (key[0].isascii(), key[0], str(key[1]))):
+            indices = tuple(number(index) if isinstance(index, int) else Sym(index) for index in key[1])
+            rows = len(self.point.shown_as[key].row)
+            listed.append((Sym(key[0], indices[rows:], indices[:rows]), self.point.values[key]))
+        return listed
+
+
+@dataclass
+class Comparer:
+    budget: Budget = field(default_factory=lambda: Budget(4_000_000))
+    given: Mapping[tuple[str, int], Fraction] = field(default_factory=dict)
+    pinned: Mapping[str, int] = field(default_factory=dict)
+    """Indices to hold at one value. The others run from 1."""
+
+    def difference(self, first: Expr, second: Expr, points: int = POINTS) -> Difference | None:
+        """A point where both have a value and the values differ, or None if there seems to be none."""
+        random, counts, agreed = Random(0), _Counts(Add((first, second)), self.pinned), 0
+        for attempt in range(_ATTEMPTS):
+            stretching = attempt >= _ATTEMPTS // 2
+            ranges = _RANGES + _WIDE_RANGES if stretching else _RANGES
+            low, high = ranges[attempt % len(ranges)]
+            point = Point(counts.draw(random, 1 + attempt % 3), _uniform(random, low, high), self.given)
+            try:
+                found = self._at(point, first, second, _MAX_SPREAD if stretching else _USUAL_SPREAD)
+            except NoValue:
+                continue
+            if found:
+                return found
+            agreed += 1
+            if agreed == points:
+                break
+        if agreed < min(points, _FEWEST_POINTS):
+            raise Unclear("calculus.no_values")
+        return None
+
+    def simplest(self, first: Expr, second: Expr, known: Difference) -> Difference:
+        """A difference in numbers that are easy to check by hand, or else the `known` one."""
+        random, counts = Random(0), _Counts(Add((first, second)), self.pinned)
+        for attempt in range(24):
+            choices = _EASY_VALUES[attempt // 8]
+            point = Point(counts.draw(random, attempt % 8 // 3), _one_of(random, choices), self.given)
+            try:
+                if found := self._at(point, first, second, _USUAL_SPREAD):
+                    return found
+            except NoValue:
+                continue
+        return known
+
+    def _at(self, point: Point, first: Expr, second: Expr, max_spread: float) -> Difference | None:
+        def values(digits: int) -> tuple[Any, Any, float]:
+            evaluator = Evaluator(point, digits, self.budget, max_spread + (digits if digits > _DIGITS else 0))
+            return evaluator.value(first), evaluator.value(second), evaluator.spread
+
+        digits = _DIGITS
+        a, b, spread = values(digits)
+        # Very large or small numbers on the way can swallow a term whole, so they call for more digits.
+        if spread > 10:
+            digits *= 2 + int(spread) // 20
+            a, b, _ = values(digits)
+        if not (rough := a - b):
+            return None
+        a, b, _ = values(2 * digits)
+        if abs(a - b) < abs(rough) * 1e-8:
+            return None
+        if abs(a - b - rough) < abs(rough) * 1e-6:
+            return Difference(point, a, b)
+        raise NoValue
+
+
+class _Counts:
+    """Sizes big enough for every subscript that is written as a number, and indices within them."""
+
+    def __init__(self, both: Expr, pinned: Mapping[str, int]) -> None:
+        self.pinned = pinned
+        written = [index for symbol, _ in symbols(both) for index in symbol.sub if isinstance(index, Num)]
+        written += [node.low for node in walk(both) if isinstance(node, Sum) and isinstance(node.low, Num)]
+        self.least = max([1, *(int(index.value) for index in written)])
+        counted = {
+            name
+            for symbol, _ in symbols(both)
+            for index in symbol.indices
+            for name in free_names(index)
+            if name in INDEX_LETTERS or not isinstance(index, Sym)
+        }
+        bound = {node.index for node in walk(both) if isinstance(node, Sum)}
+        free = [name for name in free_indices(both) if name in counted | bound]
+        sizes = list(dict.fromkeys([*limit_names(both), *(name for name in free if name in ("m", "n"))]))
+        self.sizes = [name for name in sizes if name not in ("i", "j", "k")]
+        self.indices = {name: _ends(both, name) for name in (*free, *sizes) if name not in self.sizes}
+
+    def draw(self, random: Random, extra: int) -> dict[str, int]:
+        whole = {name: self.least + random.randint(extra // 2, extra) for name in self.sizes}
+        for name, ends in self.indices.items():
+            reached = [int(end.value) for end in ends if isinstance(end, Num)]
+            reached += [whole.get(end.name, 0) for end in ends if isinstance(end, Sym)]
+            last = max(reached, default=0) or min(whole.values(), default=3)
+            whole[name] = self.pinned.get(name, random.randint(1, max(1, last)))
+        return whole
+
+
+def _ends(both: Expr, index: str) -> list[Expr | None]:
+    """How far the j of θ_j runs: as far as θ's subscripts run anywhere else."""
+    places = {
+        (symbol.name, len(symbol.indices), place)
+        for symbol, bound in symbols(both)
+        for place, each in enumerate(symbol.indices)
+        if each == Sym(index) and index not in bound
+    }
+
+    def reach(expr: Expr, limits: dict[str, Expr | None]) -> list[Expr | None]:
+        found = []
+        if isinstance(expr, Sym):
+            for place, each in enumerate(expr.indices):
+                end = limits.get(each.name, each) if isinstance(each, Sym) else each
+                if (expr.name, len(expr.indices), place) in places:
+                    found.append(end)
+        inner = {**limits, expr.index or "": expr.high} if isinstance(expr, Sum) else limits
+        return found + [end for child in expr.children for end in reach(child, inner)]
+
+    return reach(both, {})
+
+
+def _uniform(random: Random, low: float, high: float) -> Callable[[], Fraction]:
+    return lambda: Fraction(f"{random.uniform(low, high):.6e}")
+
+
+def _one_of(random: Random, choices: tuple[int | str, ...]) -> Callable[[], Fraction]:
+    return lambda: Fraction(random.choice(choices))

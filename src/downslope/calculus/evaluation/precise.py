@@ -1,0 +1,238 @@
+"""The value of a written-out tree, to any number of digits.
+
+A derivative is taken by central differences, so this owes nothing to the rules that it is used to check.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from fractions import Fraction
+from functools import lru_cache
+from typing import Any
+
+import mpmath
+
+from downslope.calculus.expression.errors import Unclear
+from downslope.calculus.expression.functions import FUNCTIONS
+from downslope.calculus.expression.tree import (
+    Add,
+    Call,
+    Cases,
+    Const,
+    Deriv,
+    Div,
+    Expr,
+    Mul,
+    Named,
+    Neg,
+    Num,
+    Pow,
+    Sum,
+    Sym,
+)
+from downslope.calculus.parsing.parser import formula_in
+
+Key = tuple[str, tuple[int | str, ...]]
+"""A name and the values of its indices."""
+
+_MAX_TERMS = 2000
+_MAX_ORDER = 3
+_BITS_PER_DIGIT = 3.33
+_U = Sym("#u")
+
+
+class NoValue(ArithmeticError):
+    """The point is outside the formula's domain, or its numbers grow too large to compare."""
+
+
+@dataclass
+class Budget:
+    """Operations left, so that no input runs for long."""
+
+    left: float
+
+    def spend(self, amount: float) -> None:
+        self.left -= amount
+        if self.left < 0:
+            raise Unclear("calculus.too_much_work")
+
+
+@dataclass
+class Point:
+    """Values for names. Those of sizes and indices are set at the start; the rest are drawn when first needed."""
+
+    whole: dict[str, int]
+    draw: Callable[[], Fraction]
+    given: Mapping[tuple[str, int], Fraction] = field(default_factory=dict)
+    """Values that hold in every row, by name and subscript: x₀ = 1."""
+    values: dict[Key, Fraction] = field(default_factory=dict)
+    shown_as: dict[Key, Sym] = field(default_factory=dict)
+
+    def value(self, key: Key, symbol: Sym) -> Fraction:
+        if key not in self.values:
+            given = self.given.get((key[0], key[1][-1])) if symbol.sub else None  # type: ignore[arg-type]
+            self.values[key] = self.draw() if given is None else given
+            self.shown_as[key] = symbol
+        return self.values[key]
+
+
+@lru_cache(maxsize=16)
+def _context(digits: int) -> Any:
+    context = mpmath.MPContext()
+    context.dps = digits
+    return context
+
+
+@lru_cache(maxsize=len(FUNCTIONS))
+def _meaning(name: str) -> Expr:
+    return formula_in(FUNCTIONS[name].meaning, _U)
+
+
+@lru_cache(maxsize=4096)
+def _routine(context: Any, name: str, arg: Any) -> Any:
+    """Neighbouring steps are compared at the same points, and so ask for the same values."""
+    return getattr(context, name)(arg)
+
+
+class Evaluator:
+    """`spread` is the most orders of magnitude by which any number so far has strayed from 1."""
+
+    def __init__(self, point: Point, digits: int, budget: Budget, max_spread: float) -> None:
+        self.point, self.budget, self.max_spread = point, budget, max_spread
+        self.mp = _context(digits)
+        self.cost = max(1.0, digits / 200) ** 1.5
+        self.step = self.mp.mpf(10) ** -(digits // 4)
+        self.spread = 0.0
+        self.whole = dict(point.whole)
+        self.nudges: list[tuple[Key, Any]] = []
+        self.known: dict[Key, Any] = {}
+        self.sums: dict[tuple[object, ...], Any] = {}
+
+    def value(self, expr: Expr) -> Any:
+        self.budget.spend(self.cost)
+        match expr:
+            case Sym():
+                return self._symbol(expr)
+            case Num(value):
+                number = self.mp.mpf(value.numerator)
+                return self._measured(number if value.denominator == 1 else number / value.denominator)
+            case Add(terms):
+                return self.mp.fsum([self.value(term) for term in terms])
+            case Mul(factors):
+                return self.mp.fprod([self.value(factor) for factor in factors])
+            case Neg(arg):
+                return -self.value(arg)
+            case Div(top, bottom):
+                return self._divided(self.value(top), self.value(bottom))
+            case Pow(Const("e"), exponent):
+                return self._call("exp", self.value(exponent))
+            case Pow(base, exponent):
+                return self._power(self.value(base), self.value(exponent))
+            case Call(name, arg):
+                return self._call(name, self.value(arg))
+            case Sum():
+                # The Σ in h(x) comes up again for each h in a line.
+                if (occasion := (expr, *self.whole.items(), *self.nudges)) not in self.sums:
+                    self.sums[occasion] = self._sum(expr)
+                return self.sums[occasion]
+            case Deriv(Sym() as var, body):
+                return self._derivative(self._key(var), body)
+            case Named(Sym() as symbol, body):
+                return self._nudged(self._key(symbol), self.value(body))
+            case Const(name):
+                return +(self.mp.e if name == "e" else self.mp.pi)
+            case Cases(values, conditions):
+                met = (place for place, condition in enumerate(conditions) if condition.holds(self.value))
+                if (place := next(met, len(conditions))) == len(values):
+                    raise NoValue
+                return self.value(values[place])
+        raise Unclear("calculus.no_values")
+
+    def _key(self, symbol: Sym) -> Key:
+        return symbol.name, tuple(
+            self.whole.get(index.name, index.name)
+            if isinstance(index, Sym) and not index.indices
+            else self._count(index)
+            for index in symbol.indices
+        )
+
+    def _count(self, expr: Expr) -> int:
+        value = self.value(expr)
+        if value != int(value):
+            raise NoValue
+        return int(value)
+
+    def _symbol(self, symbol: Sym) -> Any:
+        key = self._key(symbol)
+        if not key[1] and key[0] in self.whole:
+            return self._nudged(key, self.mp.mpf(self.whole[key[0]]))
+        if key not in self.known:
+            value = self.point.value(key, symbol)
+            self.known[key] = self.mp.mpf(value.numerator) / value.denominator
+        return self._nudged(key, self.known[key])
+
+    def _nudged(self, key: Key, value: Any) -> Any:
+        for nudged, amount in self.nudges:
+            if nudged == key:
+                value += amount
+        return value
+
+    def _derivative(self, key: Key, body: Expr) -> Any:
+        if len(self.nudges) == _MAX_ORDER:
+            raise Unclear("calculus.high_order", limit=_MAX_ORDER)
+        sides = []
+        for amount in (self.step, -self.step):
+            self.nudges.append((key, amount))
+            sides.append(self.value(body))
+            self.nudges.pop()
+        return (sides[0] - sides[1]) / (2 * self.step)
+
+    def _reach(self, orders: Any) -> None:
+        if abs(orders) > self.max_spread:
+            raise NoValue
+        self.spread = max(self.spread, float(abs(orders)))
+
+    def _measured(self, value: Any) -> Any:
+        if not isinstance(value, self.mp.mpf) or not self.mp.isfinite(value):
+            raise NoValue
+        if value:
+            self._reach(self.mp.mag(value) / _BITS_PER_DIGIT)
+        return value
+
+    def _divided(self, top: Any, bottom: Any) -> Any:
+        if not bottom:
+            raise NoValue
+        return top / bottom
+
+    def _power(self, base: Any, exponent: Any) -> Any:
+        if not base and exponent < 0:
+            raise NoValue
+        if base and abs(exponent) > 4:
+            self._reach(exponent * self.mp.log10(abs(base)))
+        return self._measured(base**exponent)
+
+    def _call(self, name: str, arg: Any) -> Any:
+        function = FUNCTIONS[name]
+        if function.meaning:
+            self.known[_U.name, ()] = arg
+            return self.value(_meaning(name))
+        # These hide or make numbers as small as e^(−2|u|).
+        if name in ("exp", "sinh", "cosh", "tanh"):
+            self._reach(arg if name == "tanh" else arg / 2)
+        self.budget.spend(5 * self.cost)
+        return self._measured(abs(arg) if name == "abs" else _routine(self.mp, function.routine or name, arg))
+
+    def _sum(self, total: Sum) -> Any:
+        index, first, last = total.range
+        low, high = self._count(first), self._count(last)
+        if abs(high - low) > _MAX_TERMS:
+            raise Unclear("calculus.too_much_work")
+        # Limits the wrong way round subtract, so that a₁ + … + aⱼ + … + aₙ is right for j = 1 and j = n too.
+        backwards = high < low - 1
+        outer, values = dict(self.whole), []
+        for place in range(high + 1, low) if backwards else range(low, high + 1):
+            self.whole[index] = place
+            values.append(self.value(total.body))
+        self.whole = outer
+        if total.product:
+            return self._divided(1, self.mp.fprod(values)) if backwards else self.mp.fprod(values)
+        return -self.mp.fsum(values) if backwards else self.mp.fsum(values)

@@ -1,0 +1,234 @@
+"""Writes out all shorthand, so that a formula can be evaluated: defined names, primes, dots and unfinished sums."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import reduce
+from typing import cast
+
+from downslope.calculus.expression import printing
+from downslope.calculus.expression.definitions import Definition, Definitions
+from downslope.calculus.expression.errors import MAX_DEPTH, MAX_NODES, Unclear
+from downslope.calculus.expression.names import (
+    INDEX_LETTERS,
+    free_indices,
+    free_names,
+    substitute,
+    symbols,
+    unused_name,
+)
+from downslope.calculus.expression.tree import (
+    ONE,
+    ZERO,
+    Add,
+    Apply,
+    Call,
+    Deriv,
+    Div,
+    Dots,
+    Expr,
+    Named,
+    Neg,
+    Num,
+    Prime,
+    Sum,
+    Sym,
+    walk,
+)
+from downslope.messages import Message
+
+_MAX_LEVELS = 3 * MAX_DEPTH
+
+
+def written_out(
+    expr: Expr, definitions: Definitions, *, by: Expr | None = None, note: Callable[[Message], None] = lambda _: None
+) -> Expr:
+    """`expr` with no defined function, prime, ellipsis or unfinished Σ left. A prime means the derivative `by`."""
+    return _Writer(definitions, by, note).write(expr)
+
+
+class _Writer:
+    def __init__(self, definitions: Definitions, by: Expr | None, note: Callable[[Message], None]) -> None:
+        self.definitions, self.by, self.note = definitions, by, note
+        self.open: list[Definition] = []
+        self.bound: list[str | None] = []
+        self.visits = self.level = self.points = 0
+
+    def write(self, expr: Expr) -> Expr:
+        self.visits += 1
+        self.level += 1
+        if self.visits > MAX_NODES or self.level > _MAX_LEVELS:
+            raise Unclear("calculus.too_much_work")
+        written = self._write(expr)
+        self.level -= 1
+        if written.size > MAX_NODES:
+            raise Unclear("calculus.too_much_work")
+        return written
+
+    def _write(self, expr: Expr) -> Expr:
+        match expr:
+            case Sym(name, (), ()) if name in self.bound:
+                return expr
+            case Sym() | Apply():
+                return self._partial(expr) or self._name(expr)
+            case Add(terms) if Dots() in terms:
+                return Add(tuple(self.write(_left_out(terms, at) if t == Dots() else t) for at, t in enumerate(terms)))
+            case Dots():
+                raise Unclear("calculus.dots")
+            case Sum():
+                return self._sum(expr)
+            case Prime(body):
+                return self._prime(body)
+            case Deriv(var, body) if not isinstance(var, Sym) or self._is_function(var):
+                return self._by_part(self.write(var), self.write(body))
+            case Deriv(var, body):
+                return Deriv(var.map(self.write), self.write(body))
+        return expr.map(self.write)
+
+    def _is_function(self, symbol: Sym) -> bool:
+        entry = self.definitions.find(symbol)
+        return entry is not None and isinstance(entry.head, Apply)
+
+    def _partial(self, use: Sym | Apply) -> Expr | None:
+        if not (found := self.definitions.partial(use)):
+            return None
+        head, variables = found
+        meaning = reduce(lambda body, var: Deriv(var, body), variables, cast(Expr, head))
+        written = printing.text(replace(use, args=head.children) if isinstance(use, Apply) else use)
+        self.note(Message("calculus.read_partial", written=written, meaning=printing.text(meaning)))
+        if isinstance(use, Sym) or isinstance(head, Sym) or use.args == head.args:
+            return self.write(meaning)
+        if len(use.args) != len(head.args):
+            raise Unclear("calculus.argument_count", use=printing.text(use), head=printing.text(head))
+        # f_x(a, b) is the slope at that point, whatever a and b are.
+        points = {arg: Sym(f"#{self.points + place}") for place, arg in enumerate(head.args, 1)}
+        self.points += len(points)
+        at = self.write(replace(head, args=tuple(map(Named, points.values(), use.args))))
+        return reduce(lambda body, var: Deriv(points[var], body), variables, at)
+
+    def _name(self, use: Sym | Apply) -> Expr:
+        entry = self.definitions.find(use)
+        parameter = any(isinstance(each.head, Apply) and use in each.head.args for each in self.open)
+        if isinstance(use, Sym) and (entry is None or parameter):
+            return use.map(self.write)
+        if entry and isinstance(use, Sym) and isinstance(entry.head, Apply):
+            use = entry.head
+        if entry in self.open:
+            raise Unclear("calculus.circular", name=use.name)
+
+        def inner(body: Expr) -> Expr:
+            assert entry
+            self.open.append(entry)
+            written = self.write(body)
+            self.open.pop()
+            return written
+
+        if isinstance(use, Apply):
+            return self.definitions.unfold(replace(use, args=tuple(map(self.write, use.args))), inner)
+        indexed = use.map(self.write)
+        assert isinstance(indexed, Sym)
+        body = self.definitions.unfold(indexed, inner)
+        return body if use.name in INDEX_LETTERS and isinstance(body, Num) else Named(indexed, body)
+
+    def _sum(self, total: Sum) -> Expr:
+        self.bound.append(total.index)
+        body = self.write(total.body)
+        self.bound.pop()
+        index = total.index or self._index_of(total, body)
+        low, high = total.low, total.high
+        if low is None or high is None:
+            low, high = self.definitions.limits.get(index, (ONE, Sym(self.definitions.rows if index == "i" else "n")))
+        finished = Sum(index, self.write(low), self.write(high), body, total.product)
+        if total.index is None or total.high is None:
+            written, meaning = map(printing.TextPrinter().big, (total, finished))
+            self.note(Message("calculus.read_as", written=written, meaning=meaning))
+        return finished
+
+    def _index_of(self, total: Sum, body: Expr) -> str:
+        """The index of a Σ that names none: the one in its terms, and of several the one that goes with its limit."""
+        free = [name for name in free_indices(body) if name not in self.bound and name in INDEX_LETTERS]
+        by = {name for node in walk(body) if isinstance(node, Deriv) for name in free_names(node.var)}
+        free = [name for name in free if name not in by and Sym(name) != total.high]
+        if not free and total.high is None:
+            raise Unclear("calculus.sum_of_what")
+        if len(free) > 1:
+            usual = [
+                name for name in free if (name == "i") != (total.high == Sym("n") and self.definitions.rows != "n")
+            ]
+            free = usual or free
+        if len(free) > 1:
+            raise Unclear("calculus.sum_of_what")
+        return free[0] if free else unused_name(body, prefer="ikl")
+
+    def _by_part(self, part: Expr, body: Expr) -> Expr:
+        """The derivative by a part of the body, such as ∂(h − y)²/∂(h − y)."""
+        self.points += 1
+        point = Sym(f"#{self.points}")
+        marked = substitute(body, {part: Named(point, part)})
+        if marked != body:
+            return Deriv(point, marked)
+        if not isinstance(self.by, Sym):
+            raise Unclear("calculus.no_such_part", part=printing.text(part))
+        # Where u is no part of f, ∂f/∂u can still be the ratio of their rates along the chain's variable.
+        return Div(Deriv(self.by, body), Deriv(self.by, part))
+
+    def _prime(self, body: Expr) -> Expr:
+        call = body
+        while isinstance(call, Prime):
+            call = call.body
+        if isinstance(call, Sym | Apply) and (partial := self._partial(call)):
+            return partial  # f′ₓ is another way to write fₓ
+        if isinstance(call, Apply | Call) and len(call.children) == 1 and self._takes_a_number(call):
+            # f′(a) is the slope of f at a, whatever a is.
+            self.points += 1
+            point = Sym(f"#{self.points}")
+            written = self.write(call.map(lambda arg: Named(point, arg)))
+            for _ in range(sum(isinstance(node, Prime) for node in walk(Prime(body))) - _primes(call)):
+                written = Deriv(point, written)
+            return written
+        written = self.write(body)
+        shapes = {(symbol.name, len(symbol.indices)) for symbol, _ in symbols(written)}
+        likely = (each for each in (self.by, Sym("x")) if isinstance(each, Sym))
+        by = next((each for each in likely if not shapes or (each.name, len(each.indices)) in shapes), None)
+        if by is None:
+            raise Unclear("calculus.prime", part=printing.text(Prime(body)))
+        self.note(Message("calculus.read_prime", var=printing.text(by)))
+        return Deriv(by.map(self.write), written)
+
+    def _takes_a_number(self, call: Apply | Call) -> bool:
+        if isinstance(call, Call):
+            return True
+        entry = self.definitions.find(call)
+        if entry is None or entry.body is None or len(entry.head.children) != 1:
+            return True
+        return any(symbol == entry.head.children[0] for symbol, _ in symbols(entry.body))
+
+
+def _primes(expr: Expr) -> int:
+    return sum(isinstance(node, Prime) for node in walk(expr))
+
+
+def _left_out(terms: tuple[Expr, ...], at: int) -> Expr:
+    """The sum that the ellipsis at `at` stands for, from the way its two neighbours differ."""
+    if not 0 < at < len(terms) - 1:
+        raise Unclear("calculus.dots")
+    before, after = terms[at - 1], terms[at + 1]
+    if ZERO in (before, after):
+        return ZERO
+    index = unused_name(before, after)
+    ends: set[tuple[Expr, Expr]] = set()
+
+    def general(first: Expr, last: Expr) -> Expr:
+        if first == last:
+            return first
+        alike = type(first) is type(last) and len(first.children) == len(last.children) > 0
+        if alike and first.map(lambda _: ZERO) == last.map(lambda _: ZERO):
+            partners = iter(last.children)
+            return first.map(lambda child: general(child, next(partners)))
+        ends.add((first, last))
+        return Sym(index)
+
+    term = general(before, after)
+    if len(ends) != 1 or any(symbol.indices for end in next(iter(ends)) for symbol, _ in symbols(end)):
+        raise Unclear("calculus.dots")
+    first, last = ends.pop()
+    return Sum(index, Add((first, ONE)), Add((last, Neg(ONE))), term)

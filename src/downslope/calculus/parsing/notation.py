@@ -1,0 +1,78 @@
+"""The habits of a piece of maths, which settle what the grammar alone cannot: is `ab` one name, or a times b?"""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from downslope.calculus.expression.alphabet import fold
+
+Reach = Literal["usual", "wide", "narrow"]
+_COMMAND = re.compile(r"\\(?:mathit|textit|texttt|operatorname)\{[^{}]*\}|\\[A-Za-z]+|`[^`]*`")
+
+
+@dataclass(frozen=True)
+class Notation:
+    names: frozenset[str] = frozenset()
+    """Names to take exactly as they are, such as a table's columns."""
+    data: frozenset[str] = frozenset()
+    """In a hypothesis, the names that are data."""
+    functions: frozenset[str] = frozenset()
+    """Functions that the writer defines."""
+    defined: frozenset[str] = frozenset()
+    """Other names that the writer defines."""
+    words: frozenset[str] = frozenset()
+    """Every run of Latin letters in the text."""
+    counters: frozenset[str] = frozenset()
+    """The letters that sums run over."""
+    latex: bool = False
+    stars: bool = False
+    """Whether products are written with `*`."""
+    raised_rows: bool = False
+    """Whether x^i is row i of x."""
+    euler: bool = True
+    """Whether e is 2.718…"""
+    reach: Reach = "usual"
+    """How much of a product d/dx covers: `wide` is all of it, and `narrow` is one factor."""
+
+    @classmethod
+    def of(
+        cls,
+        text: str,
+        *,
+        names: Iterable[str] = (),
+        data: Iterable[str] = (),
+        functions: Iterable[str] = (),
+        defined: Iterable[str] = (),
+    ) -> "Notation":
+        text = fold(text)
+        exact, own = frozenset(names), frozenset(defined)
+        uses_euler = re.search(r"(?<![A-Za-z]{3})e\}?\s*(\^|\*\*|[ˣᵗ⁻])|(ln|log)\W{0,2}e\b", text)
+        # Beside exp, e is the constant too, except among a hypothesis's parameters a, b, c, d, e.
+        uses_euler = uses_euler or (None if data else re.search(r"\bexp\b", text))
+        return cls(
+            names=exact,
+            data=frozenset(data),
+            functions=frozenset(functions),
+            defined=own,
+            words=frozenset(re.findall("[A-Za-z]+", _COMMAND.sub(" ", text))),
+            counters=frozenset(re.findall(r"(?:(?:sum|prod|limits|[ΣΠ])_[{(\s]*|, *(?=. *,))([a-z])\b", text)),
+            latex=bool(re.search(r"\\[A-Za-z]|[_^]\{", text)),
+            stars="*" in text,
+            raised_rows=bool(re.search(r"y\^\{?i|\^\{?\(i\)|_\{?\w\}?\^\{?i|[yⱼ]ⁱ", text)),
+            euler=bool(uses_euler) and "e" not in exact | own,
+        )
+
+    def coefficient_in(self, word: str) -> str | None:
+        """The b of bx, or the b1 of b1x, where x is data."""
+        found = re.fullmatch(r"([A-Za-z](?:0|[1-9][0-9]{0,5})?)([A-Za-z][0-9]*)", word)
+        return found[1] if found and found[2] in self.data and word not in self.defined else None
+
+    def is_product(self, letters: str) -> bool:
+        """Whether a run of Latin letters is so many one-letter names, side by side."""
+        if letters in self.functions | self.defined:
+            return False
+        if len(letters) <= (3 if self.latex else 1 if self.stars else 2):
+            return True
+        each_stands_alone = all(letter in self.words for letter in letters)
+        return each_stands_alone and len(set(letters)) == len(letters) <= 4

@@ -131,6 +131,18 @@ def test_a_hypothesis_takes_its_data_from_the_columns(three_rows):
     assert update.gradient == pytest.approx([np.mean(errors * x), np.mean(errors * 2 * x * np.log(x))], rel=1e-13)
 
 
+def test_a_hypothesis_uses_the_rows_that_its_fit_does(tmp_path):
+    path = write(tmp_path / "rows.csv", "x,unused,y", [(1, 5, 2), (2, "", 3), (4, 6, 7)])
+    update = downslope.derive(hypothesis="y = a*x", data=path).update
+    assert (update.rows, *update.gradient) == pytest.approx([3, -(2 + 6 + 28) / 3])
+
+
+def test_a_hypothesis_refuses_a_column_of_text(tmp_path):
+    path = write(tmp_path / "rows.csv", "x,town,y", [(1, "p", 2), (2, "q", 3), (4, "p", 7)])
+    with pytest.raises(downslope.InputError, match="town"):
+        downslope.derive(hypothesis="a*x + town", data=path)
+
+
 def test_check_passes_over_the_rounded_arithmetic(three_rows):
     assert downslope.check(downslope.derive(data=three_rows, rate=0.01).latex()).valid
 
@@ -145,7 +157,7 @@ def test_an_overshoot_is_called_one(three_rows):
         ({"start": "0,0,0"}, "one value for each"),
         ({"rate": -1}, "rate"),
         ({"hypothesis": "a*size"}, "no column"),
-        ({"hypothesis": "a*area + price"}, "is the target"),
+        ({"hypothesis": "a*area + price"}, "target"),
         ({"hypothesis": "area/a"}, "start="),
         ({"loss": "logistic"}, "two"),
         ({"loss": "huber", "hypothesis": "a*area"}, "huber_threshold="),

@@ -1,7 +1,8 @@
 """`downslope.derive`: a gradient, one rule at a time."""
 
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -25,6 +26,12 @@ if TYPE_CHECKING:
 
 FORMATS = ("text", "latex", "markdown", "html")
 MAX_FEATURES = 20_000
+_NEED_DATA = ("target", "features", "rate", "start", "huber_threshold")
+_EXCLUSIVE = (
+    *(("expression", other) for other in ("hypothesis", "n_features", "loss", "data", *_NEED_DATA)),
+    *(("hypothesis", other) for other in ("n_features", "features")),
+    *((other, "data") for other in ("n_features", "wrt")),
+)
 
 
 @dataclass(frozen=True)
@@ -79,15 +86,15 @@ class Derivation:
         chains = (block for block in self.lesson.blocks if isinstance(block, Chain))
         return [
             Step(
-                name,
-                link.rule,
-                link.name,
-                link.law.latex if link.law else None,
-                words(link.why),
-                link.line.latex,
-                link.line.text,
+                wrt=python(working.var),
+                rule=link.rule,
+                name=link.name,
+                statement=link.law.latex if link.law else None,
+                explanation=words(link.why),
+                latex=link.line.latex,
+                text=link.line.text,
             )
-            for name, chain in zip((python(working.var) for working in workings), chains, strict=True)
+            for working, chain in zip(workings, chains, strict=True)
             for link in chain.links
         ]
 
@@ -145,7 +152,7 @@ def derive(
     *,
     wrt: str | Sequence[str] = (),
     n_features: int | None = None,
-    loss: str = "squared",
+    loss: str | None = None,
     huber_threshold: float | None = None,
     hypothesis: str | None = None,
     data: Any = None,
@@ -156,33 +163,44 @@ def derive(
     format: str = "text",
     lang: str | None = None,
 ) -> Derivation:
-    """Differentiate `expression` or, with none, the mean `loss` of a linear model or of `hypothesis`.
+    """Differentiate `expression` or, with none, the cost of a linear model or of `hypothesis`.
 
-    With `data`, a path or a data frame, also work the first update of gradient descent by hand. `format` is what
-    printing the result gives.
+    `loss` is squared unless given. With `data`, a path or a data frame, also work the first update of
+    gradient descent by hand. `format` is what printing the result gives.
 
     >>> derive("(a*x - y)^2", wrt="a").gradient
     {'a': '2*(a*x - y)*x'}
     """
     with speaking(lang):
         options.choice("format", format, FORMATS)
-        options.objective(loss, 0, 0, False, huber_threshold, "batch")
-        given = {"expression": expression, "hypothesis": hypothesis, "n_features": n_features, "data": data}
-        about_data = {"target": target, "features": features, "rate": rate, "start": start}
-        _check_together(given, about_data | {"huber-threshold": huber_threshold}, loss)
-        names = _listed(wrt, split=True)
-        if data is not None:
-            from downslope.api.derive_data import derive_on_data
-
-            chosen = None if features is None else _listed(features, split=False)
-            problem, workings, update, shown = derive_on_data(
-                data, target, chosen, hypothesis, names, rate, start, loss, huber_threshold
-            )
-        else:
-            problem, update, shown = _problem(expression, hypothesis, n_features, names, loss), None, ()
+        names = _variables(wrt)
+        _refuse_misfits(
+            expression=expression,
+            wrt=names or None,
+            n_features=n_features,
+            loss=loss,
+            hypothesis=hypothesis,
+            data=data,
+            target=target,
+            features=features,
+            rate=rate,
+            start=start,
+            huber_threshold=huber_threshold,
+        )
+        loss = "squared" if loss is None else loss
+        options.objective(loss, None, None, False, huber_threshold, "batch")
+        update: Update | None = None
+        by_hand: tuple[Block, ...] = ()
+        if data is None:
+            problem = _problem(expression, hypothesis, n_features, names, loss)
             workings = problem.solve()
+        else:
+            from downslope.api.derive_data import Exercise
+
+            exercise = Exercise(data, target, features, hypothesis, loss, huber_threshold, rate, start)
+            problem, workings, update, by_hand = exercise.work()
         doubts = tuple(filter(None, map(problem.verify, (*problem.lemmas, *workings))))
-        return Derivation(problem, workings, doubts, current_language(), update, shown, format)
+        return Derivation(problem, workings, doubts, current_language(), update, by_hand, format)
 
 
 def _problem(
@@ -190,30 +208,36 @@ def _problem(
 ) -> Problem:
     if expression is not None:
         return expression_problem(expression, wrt)
+    if hypothesis is not None:
+        return hypothesis_problem(hypothesis, wrt, loss=loss)
     if n_features is not None:
         options.whole("n_features", n_features, 1, MAX_FEATURES)
-    return (
-        linear_problem(n_features, wrt, loss) if hypothesis is None else hypothesis_problem(hypothesis, wrt, loss=loss)
-    )
+    return linear_problem(n_features, wrt, loss)
 
 
-def _listed(names: str | Sequence[str] | None, split: bool) -> list[str]:
-    listed = [names] if isinstance(names, str) else [str(name) for name in names or ()]
-    return [part for name in listed for part in name.split(",")] if split else listed
+def _variables(wrt: str | Sequence[str] | None) -> list[str]:
+    """Each entry may list several, as in a,b. A comma in braces is a part of a subscript."""
+    if wrt is None:
+        return []
+    entries = wrt if isinstance(wrt, Iterable) and not isinstance(wrt, str) else [wrt]
+    return [name for entry in entries for name in re.split(r"[,，](?![^{]*\})", str(entry))]
 
 
-def _check_together(subjects: dict[str, Any], about_data: dict[str, Any], loss: str) -> None:
+def _refuse_misfits(**values: Any) -> None:
+    """Options that the others would leave with no effect."""
+    given = {option: value for option, value in values.items() if value is not None}
     for option in ("expression", "hypothesis"):
-        if not isinstance(subjects[option], str | None):
-            raise InputError("derive.not_text", option=option, kind=type(subjects[option]).__name__)
-    given = [option for option, value in subjects.items() if value is not None]
-    if len(given) > 1 and given != ["hypothesis", "data"]:
-        flags = ["EXPRESSION" if name == "expression" else f"--{name.replace('_', '-')}" for name in given]
-        raise InputError("derive.conflict", first=flags[0], second=flags[1])
-    if loss != "squared" and "expression" in given:
-        raise InputError("derive.conflict", first="EXPRESSION", second="--loss")
-    if loss == "logistic" and "hypothesis" in given:
+        if not isinstance(given.get(option, ""), str):
+            raise InputError("derive.not_text", option=option, kind=type(given[option]).__name__)
+    for first, second in _EXCLUSIVE:
+        if first in given and second in given:
+            raise InputError("derive.conflict", first=_flag(first), second=_flag(second))
+    if given.get("loss") == "logistic" and "hypothesis" in given:
         raise InputError("derive_loss.no_hypothesis")
-    for option, value in about_data.items():
-        if value is not None and "data" not in given:
-            raise InputError("derive.needs_data", option=option)
+    for option in _NEED_DATA:
+        if option in given and "data" not in given:
+            raise InputError("derive.needs_data", option=_flag(option))
+
+
+def _flag(option: str) -> str:
+    return "EXPRESSION" if option == "expression" else f"--{option.replace('_', '-')}"

@@ -2,16 +2,18 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from downslope.api import options
 from downslope.api.fitting import fit
 from downslope.api.linear import MOST_MODEL_TERMS
+from downslope.api.written import WrittenHypothesis
 from downslope.calculus.deriving.derivation import Working
-from downslope.calculus.deriving.first_update import Floats, Update, first_update
+from downslope.calculus.deriving.first_update import Choices, Floats, Update, first_update
 from downslope.calculus.deriving.posing import hypothesis_problem, linear_problem
 from downslope.calculus.deriving.problem import Problem
 from downslope.calculus.evaluation.source import python
@@ -30,63 +32,97 @@ COURSE_RATE = 0.01
 _CELLS_AT_ONCE = 4_000_000
 
 
-def derive_on_data(
-    data: Any,
-    target: str | None,
-    features: list[str] | None,
-    hypothesis: str | None,
-    wrt: list[str],
-    rate: float | None,
-    start: options.Start | None,
-    loss: str,
-    threshold: float | None,
-) -> tuple[Problem, tuple[Working, ...], Update, tuple[Block, ...]]:
-    if not is_table(data):
-        raise InputError("derive.not_a_table", kind=type(data).__name__)
-    if wrt:
-        raise InputError("derive.conflict", first="--wrt", second="--data")
-    if rate is not None:
-        options.positive("rate", rate)
-    needs_threshold = loss == "huber" and threshold is None
-    is_piped = isinstance(data, str) and data == "-"
-    if needs_threshold and (is_piped or hypothesis is not None):
-        raise InputError("derive_loss.needs_threshold")
-    if is_piped and rate is None and hypothesis is None:
-        raise InputError("derive.needs_rate")
-    with open_table(data, target=target, features=features, labels=loss == "logistic") as table:
-        terms = Terms(table.schema.features)
+class Worked(NamedTuple):
+    problem: Problem
+    workings: tuple[Working, ...]
+    update: Update
+    by_hand: tuple[Block, ...]
+
+
+@dataclass(frozen=True)
+class Exercise:
+    """The options of `derive` that bear on the first update."""
+
+    data: Any
+    target: str | None
+    features: str | Sequence[str] | None
+    hypothesis: str | None
+    loss: str
+    threshold: float | None
+    rate: float | None
+    start: options.Start | None
+
+    def work(self) -> Worked:
+        self._check()
+        # A hypothesis picks its columns as it does in a fit, so that both use the same rows.
+        written = None if self.hypothesis is None else WrittenHypothesis(self.hypothesis, self.target is not None)
+        labels = self.loss == "logistic"
+        with open_table(self.data, target=self.target, features=self.features, picker=written, labels=labels) as table:
+            terms = Terms(table.schema.features)
+            problem = self._own_problem(written.body, table) if written else self._linear_problem(terms)
+            workings = problem.solve()
+            cast = problem.regression
+            assert cast
+            assert isinstance(problem.subject, Apply)
+            if cast.linear:
+                names = terms.names
+                start = options.start_vector(self.start, ["intercept", *names])
+            else:
+                names = [feature.name for feature in cast.features]
+                start = options.start_vector(self.start, list(map(python, cast.parameters)))
+            read = partial(_columns, table, terms, names)
+            update = first_update(cast, _for_each(cast.parameters, workings), read, self._choices(start))
+            notes = [*table.notes(), *(Message("derive.left_out", name=name) for name in table.left_out)]
+            shown = by_hand(cast, problem.subject.name, update, names, table.schema.target, notes)
+            return Worked(problem, workings, update, tuple(shown))
+
+    @property
+    def _lacks_threshold(self) -> bool:
+        return self.loss == "huber" and self.threshold is None
+
+    def _check(self) -> None:
+        if not is_table(self.data):
+            raise InputError("derive.not_a_table", kind=type(self.data).__name__)
+        if self.rate is not None:
+            options.positive("rate", self.rate)
+        # What is not given is taken from a fit, which cannot read a pipe again, nor has Huber's loss for a hypothesis.
+        is_piped = isinstance(self.data, str) and self.data == "-"
+        if self._lacks_threshold and (is_piped or self.hypothesis is not None):
+            raise InputError("derive_loss.needs_threshold")
+        if is_piped and self.rate is None and self.hypothesis is None:
+            raise InputError("derive.needs_rate")
+
+    def _linear_problem(self, terms: Terms) -> Problem:
         if not 0 < len(terms.names) <= MOST_MODEL_TERMS:
             raise InputError("derive.term_count", count=len(terms.names), limit=MOST_MODEL_TERMS)
-        problem = _problem(hypothesis, terms, table, loss)
-        cast, workings = problem.regression, problem.solve()
-        assert cast
-        assert isinstance(problem.subject, Apply)
-        names = terms.names if cast.linear else [feature.name for feature in cast.features]
-        theta = options.start_vector(
-            start, ["intercept", *names] if cast.linear else list(map(python, cast.parameters))
-        )
-        if cast.linear and (rate is None or needs_threshold):
-            chosen = {"target": target, "features": features, "loss": loss, "huber_threshold": threshold}
-            usual_rate, threshold = _choices_of_fit(data, start=theta, **chosen)
-            rate = rate or usual_rate
-        gradients, read = _for_each(cast.parameters, workings), partial(_columns, table, terms, names)
-        update = first_update(cast, gradients, read, theta, float(rate or COURSE_RATE), threshold)
-        notes = [*table.notes(), *(Message("derive.left_out", name=name) for name in table.left_out)]
-        shown = tuple(by_hand(cast, problem.subject.name, update, names, table.schema.target, notes))
-    return problem, workings, update, shown
+        return linear_problem(len(terms.names), loss=self.loss)
 
+    def _own_problem(self, hypothesis: str, table: "Table") -> Problem:
+        features = table.schema.features
+        unusable = [*table.left_out, *(column.name for column in features if column.kind == "category")]
+        if unusable:
+            raise InputError("hypothesis.text_column", name=unusable[0])
+        return hypothesis_problem(hypothesis, columns=[column.name for column in features], loss=self.loss)
 
-def _problem(hypothesis: str | None, terms: Terms, table: "Table", loss: str) -> Problem:
-    if hypothesis is None:
-        return linear_problem(len(terms.names), loss=loss)
-    # A column that the hypothesis names but cannot use must not pass for a parameter.
-    columns = [*terms.names, *(column.name for column in terms.features), table.schema.target.name, *table.left_out]
-    problem = hypothesis_problem(hypothesis, columns=list(dict.fromkeys(columns)), loss=loss)
-    assert problem.regression
-    for feature in problem.regression.features:
-        if feature.name not in terms.names:
-            raise InputError("derive.unusable_column", name=feature.name)
-    return problem
+    def _choices(self, start: Floats) -> Choices:
+        """Where they are not given, a linear model takes the textbook method's first rate and its Huber threshold."""
+        if self.hypothesis is not None or (self.rate and not self._lacks_threshold):
+            return Choices(start, float(self.rate or COURSE_RATE), self.threshold)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            result = fit(
+                self.data,
+                target=self.target,
+                features=self.features,
+                loss=self.loss,
+                huber_threshold=self.threshold,
+                method="batch",
+                start=start,
+                steps=1,
+                std_errors=None,
+            )
+        usual_rate = next((rate for rate in result.history.rate[::-1] if rate > 0), COURSE_RATE)
+        return Choices(start, float(self.rate or usual_rate), result.huber_threshold)
 
 
 def _for_each(parameters: Sequence[Sym], workings: Sequence[Working]) -> list[Expr]:
@@ -94,14 +130,6 @@ def _for_each(parameters: Sequence[Sym], workings: Sequence[Working]) -> list[Ex
     if len(workings) == len(parameters):
         return [working.result for working in workings]
     return [substitute(workings[0].result, {workings[0].var.sub[0]: each.sub[0]}) for each in parameters]
-
-
-def _choices_of_fit(data: Any, **given: Any) -> tuple[float | None, float | None]:
-    """The rate that the textbook method takes first when it is given none, and its Huber threshold."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        result = fit(data, method="batch", steps=1, std_errors=None, **given)
-    return next((rate for rate in result.history.rate[::-1] if rate > 0), None), result.huber_threshold
 
 
 def _columns(table: "Table", terms: Terms, names: Sequence[str]) -> Iterator[tuple[list[Floats], Floats]]:

@@ -28,6 +28,9 @@ def check(
 
     with running(lang):
         result = check(file if file == "-" else Path(file))
-        print_json(result.to_dict()) if json else print(result)
+        if json:
+            print_json(result.to_dict())
+        else:
+            print(result)
         if not result.valid:
             raise typer.Exit(NO_ANSWER if result.first_wrong_line is None else WRONG_STEP)

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from downslope.cli.common import NO_ANSWER, Json, Lang, print_json, running
+from downslope.messages import InputError
 
 
 def _what(help: str, metavar: str) -> Any:
@@ -26,7 +27,7 @@ def derive(
     ] = None,
     wrt: Annotated[list[str] | None, _what("Differentiate by this. Default: by each variable.", "NAME")] = None,
     n_features: Annotated[int | None, _what("The number of features. Default: any n.", "N")] = None,
-    loss: Annotated[str, _what("The loss: squared, huber or logistic.", "L")] = "squared",
+    loss: Annotated[str | None, _what("The loss: squared (the default), huber or logistic.", "L")] = None,
     hypothesis: Annotated[str | None, _what("A hypothesis of your own, such as 'a*exp(b*x)'.", "H")] = None,
     data: Annotated[str | None, _by_hand("A table whose numbers go into the result.", "FILE")] = None,
     target: Annotated[str | None, _by_hand("The column to predict. Default: the last.", "COL")] = None,
@@ -35,8 +36,9 @@ def derive(
     start: Annotated[str | None, _by_hand("Where to start. Default: zeros.", "0,0")] = None,
     huber_threshold: Annotated[float | None, _by_hand("Huber's δ. Default: the one that fit takes.", "D")] = None,
     format: Annotated[
-        str, typer.Option(help="text, latex, markdown or html.", metavar="NAME", rich_help_panel="Output")
-    ] = "text",
+        str | None,
+        typer.Option(help="text (the default), latex, markdown or html.", metavar="NAME", rich_help_panel="Output"),
+    ] = None,
     json: Json = False,
     lang: Lang = None,
 ) -> None:
@@ -53,6 +55,8 @@ def derive(
     from downslope.show.maths.terminal import WIDTH
 
     with running(lang):
+        if json and format is not None:
+            raise InputError("derive.conflict", first="--format", second="--json")
         result = derive(
             expression,
             wrt=wrt or (),
@@ -65,11 +69,13 @@ def derive(
             features=None if features is None else features.split(","),
             rate=rate,
             start=start,
-            format=format,
+            format="text" if format is None else format,
         )
         if json:
             print_json(result.to_dict())
+        elif result.format == "text":
+            print(result.text(min(WIDTH, shutil.get_terminal_size((WIDTH, 0)).columns)))
         else:
-            print(result.text(min(WIDTH, shutil.get_terminal_size((WIDTH, 0)).columns)) if format == "text" else result)
+            print(result)
         if not result.verified:
             raise typer.Exit(NO_ANSWER)

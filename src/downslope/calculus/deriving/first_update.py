@@ -17,8 +17,17 @@ Floats = NDArray[np.float64]
 Columns = Callable[[], Iterator[tuple[Sequence[Floats], Floats]]]
 """Starts a pass over the rows: for each run of them, the features' columns and the target's."""
 
-FIRST_ROWS = 4
+_FIRST_ROWS = 4
 _SHOWN_FEATURES = 2
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What an update needs besides the formulas and the rows."""
+
+    start: Floats
+    rate: float
+    threshold: float | None
 
 
 @dataclass(frozen=True)
@@ -42,42 +51,59 @@ class Update:
     """Huber's δ."""
 
 
-def first_update(
-    cast: Regression, gradients: Sequence[Expr], read: Columns, start: Floats, rate: float, threshold: float | None
-) -> Update:
-    fixed: dict[Expr, Any] = {cast.loss.threshold: threshold} if cast.loss.threshold else {}
-    totals = [total for gradient in gradients for total in _row_sums(gradient, cast)]
-    features = cast.features[:_SHOWN_FEATURES]
-    shown = [total for gradient in gradients[: _SHOWN_FEATURES + 1] for total in _row_sums(gradient, cast)]
-    data = map(cast.in_row, (*features, cast.target))
-    columns = tuple(dict.fromkeys((*data, cast.prediction, cast.residual, *(total.body for total in shown))))
+@dataclass(frozen=True)
+class _Pass:
+    """What one pass over the rows finds."""
+
+    known: dict[Expr, Any]
+    """The values of the parameters, of m and of the sums."""
+    sample: dict[int, list[float]]
+
+
+def first_update(cast: Regression, gradients: Sequence[Expr], read: Columns, choices: Choices) -> Update:
+    fixed: dict[Expr, Any] = {cast.loss.threshold: choices.threshold} if cast.loss.threshold else {}
+
+    def at(theta: Floats) -> dict[Expr, Any]:
+        return fixed | dict(zip(cast.parameters, theta, strict=True))
+
+    gradient_sums = _row_sums(gradients, cast)
+    cost_sums = _row_sums([cast.cost], cast)
+    data = map(cast.in_row, (*cast.features[:_SHOWN_FEATURES], cast.target))
+    summands = (total.body for total in _row_sums(gradients[: _SHOWN_FEATURES + 1], cast))
+    columns = tuple(dict.fromkeys((*data, cast.prediction, cast.residual, *summands)))
     with np.errstate(all="ignore"):
-        known, sample = _add_up(cast, [*totals, *_row_sums(cast.cost, cast)], read, fixed, start, columns)
-        gradient = np.array([evaluate(formula, known) for formula in gradients], dtype=np.float64)
-        theta = start - rate * gradient
-        before = float(evaluate(cast.cost, known))
-        if not np.isfinite([before, *theta]).all():
+        before = _add_up(cast, [*gradient_sums, *cost_sums], read, at(choices.start), columns)
+        gradient = np.array([evaluate(formula, before.known) for formula in gradients], dtype=np.float64)
+        theta = choices.start - choices.rate * gradient
+        cost_before = float(evaluate(cast.cost, before.known))
+        if not np.isfinite([cost_before, *theta]).all():
             raise InputError("derive.not_finite")
-        after = float(evaluate(cast.cost, _add_up(cast, _row_sums(cast.cost, cast), read, fixed, theta, ())[0]))
-    sums: dict[Expr, float] = {total: known[total] for total in totals}
-    rows = int(known[cast.rows])
-    return Update(tuple(gradients), sums, columns, sample, rows, rate, start, gradient, theta, before, after, threshold)
+        after = _add_up(cast, cost_sums, read, at(theta), ())
+        cost_after = float(evaluate(cast.cost, after.known))
+    return Update(
+        gradients=tuple(gradients),
+        sums={total: before.known[total] for total in gradient_sums},
+        columns=columns,
+        sample=before.sample,
+        rows=int(before.known[cast.rows]),
+        rate=choices.rate,
+        start=choices.start,
+        gradient=gradient,
+        theta=theta,
+        cost_before=cost_before,
+        cost_after=cost_after,
+        threshold=choices.threshold,
+    )
 
 
-def _row_sums(expr: Expr, cast: Regression) -> list[Sum]:
-    return [node for node in walk(expr) if isinstance(node, Sum) and node.index == cast.row.name]
+def _row_sums(formulas: Sequence[Expr], cast: Regression) -> list[Sum]:
+    nodes = (node for formula in formulas for node in walk(formula))
+    return [node for node in nodes if isinstance(node, Sum) and node.index == cast.row.name]
 
 
 def _add_up(
-    cast: Regression,
-    totals: Sequence[Sum],
-    read: Columns,
-    fixed: dict[Expr, Any],
-    theta: Floats,
-    columns: Sequence[Expr],
-) -> tuple[dict[Expr, Any], dict[int, list[float]]]:
-    """The values of the parameters, of m and of `totals`, and the `columns` of the first rows and the last."""
-    parameters = fixed | dict(zip(cast.parameters, theta, strict=True))
+    cast: Regression, totals: Sequence[Sum], read: Columns, parameters: dict[Expr, Any], columns: Sequence[Expr]
+) -> _Pass:
     hypothesis = substitute(cast.hypothesis, dict(zip(cast.head.args, cast.prediction.args, strict=True)))
     sums: dict[Expr, Any] = dict.fromkeys(totals, 0.0)
     uses = {node for total in totals for node in walk(total) if isinstance(node, Apply)}
@@ -99,9 +125,8 @@ def _add_up(
         for total in dict.fromkeys(totals):
             sums[total] += float(np.broadcast_to(evaluate(total.body, known), target.shape).sum())
         shown = [np.broadcast_to(evaluate(column, known), target.shape) for column in columns]
-        for place in range(min(len(target), FIRST_ROWS - rows)):
+        for place in range(min(len(target), _FIRST_ROWS - rows)):
             first[rows + place + 1] = [float(column[place]) for column in shown]
-        rows, last = rows + len(target), [float(column[-1]) for column in shown]
-    if not rows:
-        raise InputError("derive.no_rows")
-    return {**parameters, **sums, cast.rows: float(rows)}, first | {rows: last}
+        last = [float(column[-1]) for column in shown]
+        rows += len(target)
+    return _Pass({**parameters, **sums, cast.rows: float(rows)}, first | {rows: last})

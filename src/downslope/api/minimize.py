@@ -20,9 +20,9 @@ from downslope.calculus.parsing.notation import Notation
 from downslope.calculus.parsing.parser import parse
 from downslope.costs.surface import ExpressionSurface, FunctionSurface, Surface
 from downslope.descent.history import History
-from downslope.descent.landscape import Landscape
 from downslope.descent.loop import Limit, Status
-from downslope.descent.runs import Run
+from downslope.descent.nonconvex.minimizer import Minimizer
+from downslope.descent.nonconvex.places import Run
 from downslope.descent.settings import DEFAULT_TOLERANCE
 from downslope.messages import ConvergenceWarning, InputError, Message, current_language, first_few, speaking
 from downslope.results.valleys import End, Valleys, gathered
@@ -131,9 +131,9 @@ def minimize(
             _check_gradient(surface, points[0], names)
         runs: list[Run] = []
         with Watcher(callback) as watcher:
-            landscape = Landscape(surface, replace(settings, watch=watcher))
+            minimizer = Minimizer(surface, replace(settings, watch=watcher))
             for point in points:
-                runs.append(landscape.descend(point, len(points)))
+                runs.append(minimizer.descend(point, len(points)))
                 if runs[-1].limit is Limit.INTERRUPTED:
                     break
         valleys = gathered(names, settings.method, runs, tol)

@@ -16,8 +16,8 @@ from downslope.api.opening import Opened
 from downslope.api.request import Request
 from downslope.calculus.model_terms import read_terms, with_quoted_names, words_in
 from downslope.costs.hypothesis import Hypothesis, HypothesisCost
-from downslope.descent.curve import Curve
 from downslope.descent.loop import Step
+from downslope.descent.nonconvex.curve import Curve
 from downslope.messages import InputError, Message, current_language
 from downslope.results.curve_record import curve_record, named_values
 from downslope.results.diagnostics import sample_size

@@ -7,13 +7,13 @@ import numpy as np
 
 from downslope.costs.by_rows import RowLoss
 from downslope.costs.coordinates import Coordinates
-from downslope.costs.landscape import General
 from downslope.costs.losses import Huber, Loss, Objective, logistic, squared
 from downslope.costs.penalty import Standardised
 from downslope.costs.quadratic import Quadratic
 from downslope.costs.smooth import Smooth, SquaredSmooth
 from downslope.costs.sparse import SparseLoss
 from downslope.costs.squared import SquaredCost
+from downslope.costs.textbook_cost import General
 from downslope.descent.loop import Status
 from downslope.descent.newton import descend_newton
 from downslope.descent.settings import Outcome, Settings

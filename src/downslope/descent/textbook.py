@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from downslope.costs.coordinates import Coordinates
-from downslope.costs.landscape import Compressed, Landscape
 from downslope.costs.squared import SquaredCost
+from downslope.costs.textbook_cost import Compressed, TextbookCost
 from downslope.descent.advice import Valley
 from downslope.descent.auto import descend_auto
 from downslope.descent.history import Recorder
@@ -27,7 +27,9 @@ def reference_settings(settings: Settings) -> Settings:
 
 
 class _Judge:
-    def __init__(self, cost: Landscape, coordinates: Coordinates, minimum: Outcome, tol: float, limit: float) -> None:
+    def __init__(
+        self, cost: TextbookCost, coordinates: Coordinates, minimum: Outcome, tol: float, limit: float
+    ) -> None:
         self.cost, self.coordinates, self.tol, self.stable_rate = cost, coordinates, tol, limit
         self.minimum = minimum.point.high
         # An L1 minimum has no bound of its own. It is taken as exact, and no bound is reported.
@@ -62,7 +64,7 @@ class _Judge:
         return Status.CONVERGED if self.cost.excess <= self.near and self.bound(step.theta) <= self.tol else None
 
 
-def _step_size(settings: Settings, valley: Valley, cost: Landscape) -> StepSize:
+def _step_size(settings: Settings, valley: Valley, cost: TextbookCost) -> StepSize:
     if settings.rate is not None:
         return FixedRate(settings.rate)
     if settings.method == "batch":  # from the rate that would suit a round bowl; the watching does the rest
@@ -75,7 +77,7 @@ def _step_size(settings: Settings, valley: Valley, cost: Landscape) -> StepSize:
     return AnnealedRate(0.1 * cost.reach / math.sqrt(valley.least_own_curvature) or 1.0)
 
 
-def _direction(settings: Settings, cost: Landscape) -> Direction:
+def _direction(settings: Settings, cost: TextbookCost) -> Direction:
     if settings.method != "sgd":
         directions: dict[str, Direction] = {"batch": steepest, "momentum": Momentum(), "adam": Adam()}
         return directions[settings.method]
@@ -84,7 +86,7 @@ def _direction(settings: Settings, cost: Landscape) -> Direction:
 
 
 def descend_on(
-    cost: Landscape, minimum: Outcome, coordinates: Coordinates, settings: Settings, start: Floats
+    cost: TextbookCost, minimum: Outcome, coordinates: Coordinates, settings: Settings, start: Floats
 ) -> Outcome:
     valley = replace(Valley.of(cost.root), steepest_at_minimum=cost.steepest_at_minimum)
     stable_rate = valley.stable_rate(settings.method)

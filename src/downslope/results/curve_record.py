@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from downslope.costs.hypothesis import HypothesisCost, Tangent, triangle
-from downslope.descent.curve import Curve, Search
-from downslope.descent.runs import Place, Run
+from downslope.descent.nonconvex.curve import Curve, Search
+from downslope.descent.nonconvex.places import Place, Run
 from downslope.messages import Message
 from downslope.results.assemble import Origin
 from downslope.results.curve_model import CurveModel

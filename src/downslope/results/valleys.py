@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from downslope.descent.loop import Limit, Status
-from downslope.descent.runs import Place, Run
+from downslope.descent.nonconvex.places import Place, Run
 
 # With no minimum to show, the status is that of the first of these that any start met.
 _TELLING = (Status.CONVERGED, Status.NO_MINIMUM, Status.DIVERGED, Status.STALLED, Status.STOPPED)

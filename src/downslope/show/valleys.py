@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from downslope.descent.runs import Place
+from downslope.descent.nonconvex.places import Place
 from downslope.messages import Message, first_few
 from downslope.results.fields import strict
 from downslope.results.valleys import End, Valleys

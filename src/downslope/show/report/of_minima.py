@@ -9,7 +9,7 @@ from downslope.calculus.evaluation.source import python
 from downslope.calculus.expression.names import symbols
 from downslope.calculus.expression.printing import text
 from downslope.calculus.expression.tree import Expr, Sym
-from downslope.descent.runs import Run
+from downslope.descent.nonconvex.places import Run
 from downslope.messages import Message, first_few, plain
 from downslope.results.glimpse import MOST_PARAMETERS, spread_out
 from downslope.results.terrain import View

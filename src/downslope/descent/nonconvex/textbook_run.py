@@ -8,7 +8,7 @@ import numpy as np
 
 from downslope.descent.loop import Cost, Direction, Limit, Limits, Status, Step, StepSize, descend
 from downslope.descent.methods import MOMENTUM, Adam, AnnealedRate, FixedRate, Momentum, WatchedRate, steepest
-from downslope.descent.runs import Place, Run, recorded
+from downslope.descent.nonconvex.places import Place, Run, recorded
 from downslope.descent.settings import Settings
 from downslope.messages import Message
 from downslope.rows.doubled import Floats

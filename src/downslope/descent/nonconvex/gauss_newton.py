@@ -8,7 +8,7 @@ import numpy as np
 from downslope.costs.hypothesis import HypothesisCost, Tangent
 from downslope.descent.loop import Limit, Limits, Step, descend
 from downslope.descent.methods import FixedRate
-from downslope.descent.runs import Place, Run, Watch, recorded
+from downslope.descent.nonconvex.places import Place, Run, Watch, recorded
 from downslope.rows.doubled import ROUNDING, Floats
 from downslope.rows.terms import Indices
 

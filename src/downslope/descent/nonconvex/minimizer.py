@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from downslope.costs.surface import Surface
 from downslope.descent.loop import Limit, Limits, Step, descend
-from downslope.descent.metric import BOTTOMLESS, NEGLIGIBLE, Search, scaled_eigen
-from downslope.descent.plain import descend_plain
-from downslope.descent.runs import Place, Run, Watch, recorded
+from downslope.descent.nonconvex.line_search import BOTTOMLESS, NEGLIGIBLE, Search, scaled_eigen
+from downslope.descent.nonconvex.places import Place, Run, Watch, recorded
+from downslope.descent.nonconvex.textbook_run import descend_plain
 from downslope.descent.settings import Settings
 from downslope.messages import Message
 from downslope.rows.doubled import ROUNDING, Floats
@@ -32,7 +32,7 @@ def _sizes(point: Floats, extent: Floats, slack: float) -> Floats:
     return np.where(own > NEGLIGIBLE * extent, np.maximum(own, np.minimum(extent, slack * own)), extent)
 
 
-class Landscape:
+class Minimizer:
     def __init__(self, surface: Surface, settings: Settings) -> None:
         self.surface, self.settings, self.tol = surface, settings, settings.tol
         self._minima: list[Run] = []

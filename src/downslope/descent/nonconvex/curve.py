@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from downslope.costs.hypothesis import HypothesisCost
-from downslope.descent.gauss_newton import descend_damped
 from downslope.descent.loop import Direction, Limit, Limits
-from downslope.descent.plain import descend_plain
-from downslope.descent.runs import Place, Run, Watch
+from downslope.descent.nonconvex.gauss_newton import descend_damped
+from downslope.descent.nonconvex.places import Place, Run, Watch
+from downslope.descent.nonconvex.textbook_run import descend_plain
 from downslope.descent.settings import Settings
 from downslope.messages import Message
 from downslope.rows.doubled import Floats

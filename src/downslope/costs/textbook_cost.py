@@ -16,7 +16,7 @@ from downslope.rows.terms import Indices
 from downslope.tables.schema import Block
 
 
-class Landscape(ABC):
+class TextbookCost(ABC):
     """Called with θ, it gives the objective and the gradient of its smooth part."""
 
     root: Floats
@@ -57,7 +57,7 @@ class Landscape(ABC):
         return float(np.max(np.abs(self.penalty.violation(theta, gradient))[self.is_kept] / sizes, initial=0)) / spread
 
 
-class Compressed(Landscape):
+class Compressed(TextbookCost):
     """Least squares from n rows in place of m: J(θ) = J* + ½‖Mθ − c‖², where MᵀM = XᵀX/m and Mᵀc = Xᵀy/m.
 
     Its gradient Mᵀ(Mθ − c) is the textbook's (1/m)·Xᵀ(Xθ − y), and the cost does not cancel near a perfect fit.
@@ -78,7 +78,7 @@ class Compressed(Landscape):
         return self._least_cost + self.excess, self._columns @ residual
 
 
-class General(Landscape):
+class General(TextbookCost):
     """Any loss and penalty. Squared loss still steps on the moments; the others read the rows at each step."""
 
     def __init__(

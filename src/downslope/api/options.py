@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from downslope.costs.losses import LOSSES, Objective
+from downslope.descent.methods import TEXTBOOK
 from downslope.descent.settings import METHODS, Settings
 from downslope.messages import InputError, first_few, unknown_name
 from downslope.rows.doubled import Floats
@@ -149,6 +150,7 @@ def objective(
         positive("huber_threshold", threshold)
         if loss != "huber":
             raise InputError("fit.threshold_needs_huber")
-    if l1 and method in ("momentum", "adam"):
-        raise InputError("fit.needs_method", option="l1", method=method, wanted="auto, batch, sgd")
+    with_l1 = ["auto", *(name for name, each in TEXTBOOK.items() if each.allows_l1)]
+    if l1 and method not in with_l1:
+        raise InputError("fit.needs_method", option="l1", method=method, wanted=with_l1)
     return Objective(loss, float(l1 or 0), float(l2 or 0), bool(raw_penalty), threshold and float(threshold))

@@ -1,6 +1,7 @@
-"""The objective as the textbook methods see it: a function of the user's own θ."""
+"""A linear model's objective as the textbook methods see it: a function of the user's own θ."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +14,6 @@ from downslope.costs.quadratic import Quadratic
 from downslope.costs.squared import SquaredCost
 from downslope.rows.doubled import Floats
 from downslope.rows.terms import Indices
-from downslope.tables.schema import Block
 
 
 class TextbookCost(ABC):
@@ -43,11 +43,19 @@ class TextbookCost(ABC):
         gradient: Floats = self.coordinates.gradient(in_basis) * self.is_kept
         return gradient + self.penalty.l2 * theta if self.penalty else gradient
 
-    def gradient_on(self, batch: Block, theta: Floats) -> Floats:
-        """The gradient of a few rows, in place of the gradient of all."""
-        moments, weighing = self.first.moments, replace(self.first.passes.weighing, compiled=False)
-        sums = LossPass(weighing, self.loss, self.coordinates.to_basis(theta), False).sums(None, batch).result
-        return self._gradient(theta, sums * moments.rows / (len(batch) * moments.weight))
+    def batch_gradients(self, size: int, seed: int) -> Callable[[Floats], Floats]:
+        """θ → the gradient of the next few rows, in place of the gradient of all."""
+        passes, moments = self.first.passes, self.first.moments
+        batches = passes.rows.shuffled(size, np.random.default_rng(seed))
+
+        def gradient(theta: Floats) -> Floats:
+            batch = next(batches)
+            task = LossPass(
+                replace(passes.weighing, compiled=False), self.loss, self.coordinates.to_basis(theta), False
+            )
+            return self._gradient(theta, task.sums(None, batch).result * moments.rows / (len(batch) * moments.weight))
+
+        return gradient
 
     def optimality(self, theta: Floats, gradient: Floats) -> float:
         """The largest violation of the optimality conditions, in standardised units."""
@@ -70,7 +78,8 @@ class Compressed(TextbookCost):
         self.root = np.ascontiguousarray(self._columns.T)
         self._target = root @ (minimum - coordinates.to_basis(np.zeros(len(self._columns)))) / scale
         self._least_cost = coordinates.cost(least_cost)
-        self.reach, self.work = float(np.linalg.norm(self._target)), len(self._columns) ** 2
+        self.reach = float(np.linalg.norm(self._target))
+        self.work = len(self._columns) ** 2
 
     def __call__(self, theta: Floats) -> tuple[float, Floats]:
         residual = self.root @ theta - self._target
@@ -85,11 +94,13 @@ class General(TextbookCost):
         self, first: Quadratic, rows: RowLoss | None, coordinates: Coordinates, objective: Objective, kept: Indices
     ) -> None:
         super().__init__(first, coordinates, kept)
-        size, scale, self._rows = first.size, coordinates.target_scale, rows
+        self._rows = rows
+        size, scale = first.size, coordinates.target_scale
         penalty = Penalty.of(objective, coordinates, 1 / coordinates.units, 1)
         self.penalty = Penalty(penalty.l1[coordinates.first :], penalty.l2[coordinates.first :])
         self.loss = rows.loss if rows else squared
-        values, vectors = np.linalg.eigh(first.moments.means[:size, :size] / (4 if self.loss is logistic else 1))
+        most_curvature = 1 / 4 if self.loss is logistic else 1
+        values, vectors = np.linalg.eigh(first.moments.means[:size, :size] * most_curvature)
         columns = coordinates.products(vectors * np.sqrt(np.maximum(values, 0))) / scale
         self.root = np.linalg.qr(np.vstack([columns.T, np.diag(np.sqrt(self.penalty.l2))]) * self.is_kept).R
         self.reach = float(np.hypot(coordinates.target_spread, coordinates.target_offset)) / scale

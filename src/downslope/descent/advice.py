@@ -1,4 +1,4 @@
-"""Why a textbook descent diverged or crawled, read from the shape of the cost, and what to change."""
+"""What to say of a textbook descent that fell short: how far off it is, why, and what to change."""
 
 import math
 from dataclasses import dataclass
@@ -6,12 +6,12 @@ from typing import Self
 
 import numpy as np
 
-from downslope.descent.history import History
-from downslope.descent.loop import Status
-from downslope.descent.methods import MOMENTUM
+from downslope.costs.coordinates import Coordinates
+from downslope.descent.loop import Status, Step
+from downslope.descent.methods import TEXTBOOK, Method
 from downslope.descent.settings import Settings
 from downslope.messages import InputError, Message
-from downslope.rows.doubled import Floats
+from downslope.rows.doubled import Doubled, Floats
 
 _NARROW = 2000  # at this ratio of curvatures, even the best rate needs about 20,000 steps
 
@@ -43,40 +43,61 @@ class Valley:
         values = np.linalg.svd(root, compute_uv=False) ** 2
         return cls(float(values[0]), float(values[-1]), float(own[own > 0].mean()), float(own[own > 0].min()))
 
-    def stable_rate(self, method: str) -> float:
-        """A step multiplies the error along the steepest direction by 1 − α·λmax, which must stay above −1."""
-        return {"momentum": 2 * (1 + MOMENTUM), "adam": math.inf}.get(method, 2) / (
-            self.steepest_at_minimum or self.steepest
-        )
+    @property
+    def is_narrow(self) -> bool:
+        return self.steepest > _NARROW * self.flattest
 
-    def advice(self, settings: Settings, history: History, status: Status, error: float) -> tuple[Message, ...]:
-        found = [self._on_rate(settings, history, status, error)]
-        if self.steepest > _NARROW * self.flattest:
+    def stable_rate(self, method: Method) -> float:
+        return method.stable_rate(self.steepest_at_minimum or self.steepest)
+
+    def advice(self, settings: Settings, last: Step, status: Status, error: float) -> list[Message]:
+        found = self._on_rate(settings, last, status, error)
+        if self.is_narrow:
             ratio = self.steepest / max(self.flattest, self.steepest * 1e-32)
             found.append(Message("verdict.correlated" if settings.standardize else "verdict.badly_scaled", ratio=ratio))
-        return tuple(filter(None, found))
+        return found
 
-    def _on_rate(self, settings: Settings, history: History, status: Status, error: float) -> Message | None:
-        method, rate, limit = settings.method, float(history.rate[-1]), self.stable_rate(settings.method)
-        if method == "adam":
-            return Message("verdict.adam_jitters")
-        good = _rounded_down((0.3 if method == "sgd" else 1) / self.steepest, 1)
-        if settings.rate is None and history.step[-1] == 0:
-            return None
+    def _on_rate(self, settings: Settings, last: Step, status: Status, error: float) -> list[Message]:
+        method, rate = TEXTBOOK[settings.method], last.rate
+        limit = self.stable_rate(method)
+        jitter = [Message(method.jitter)] if method.jitter else []
+        if limit == math.inf:
+            return jitter
+        if settings.rate is None and last.number == 0:
+            return []
+        good = _rounded_down(method.good / self.steepest, 1)
+        rates = {"rate": rate, "good": good, "limit": _rounded_down(limit, 3)}
         if rate > limit:
-            return Message("verdict.rate_too_large", rate=rate, limit=_rounded_down(limit, 3), good=good)
-        if method == "sgd" and status is Status.DIVERGED:
-            return Message("verdict.sgd_unstable", rate=rate, good=_rounded_down(rate / 10, 1))
-        if settings.rate is not None and rate < good / 5:
-            return Message("verdict.rate_too_small", rate=rate, good=good, limit=_rounded_down(limit, 3))
-        if method == "sgd":
-            return Message("verdict.sgd_jitters")
-        if self.steepest_at_minimum:
-            return None
-        if method == "batch" and rate * (self.steepest + self.flattest) > 2 and rate > 0.9 * limit:
-            return Message("verdict.oscillates", rate=rate, limit=_rounded_down(limit, 3), good=good)
-        if method == "batch" and self.steepest <= _NARROW * self.flattest and settings.tol < error < math.inf:
-            shrink = max(abs(1 - rate * self.flattest), abs(1 - rate * self.steepest), 1e-3)
-            more = math.log(settings.tol / error) / math.log(shrink) if shrink < 1 else 0
-            return Message("verdict.more_steps", count=math.ceil(_rounded_down(more, 2))) if more >= 1 else None
-        return None
+            return [Message("verdict.rate_too_large", **rates)]
+        if method.uses_mini_batches and status is Status.DIVERGED:
+            return [Message("verdict.sgd_unstable", rate=rate, good=_rounded_down(rate / 10, 1))]
+        # Only plain steps on a quadratic cost can be foretold.
+        is_foreseeable = settings.method == "batch" and not self.steepest_at_minimum
+        if is_foreseeable and rate * (self.steepest + self.flattest) > 2 and rate > 0.9 * limit:
+            return [Message("verdict.oscillates", **rates)]
+        steps_left = self._steps_left(rate, error, settings.tol) if is_foreseeable else []
+        # With half of the digits gained, most of the steps are behind it, however small the rate.
+        if settings.rate is not None and rate < good / 5 and error > math.sqrt(settings.tol):
+            return [Message("verdict.rate_too_small", **rates), *steps_left]
+        return jitter + steps_left
+
+    def _steps_left(self, rate: float, error: float, tol: float) -> list[Message]:
+        shrink = max(abs(1 - rate * self.flattest), abs(1 - rate * self.steepest), 1e-3)
+        if self.is_narrow or not (shrink < 1 and tol < error < math.inf):
+            return []
+        more = math.log(tol / error) / math.log(shrink)
+        return [Message("verdict.more_steps", count=math.ceil(_rounded_down(more, 2)))] if more >= 1 else []
+
+
+def furthest_coefficient(coordinates: Coordinates, point: Doubled, minimum: Doubled) -> list[Message]:
+    """The error bound measures all coefficients together. One with a small effect can be much further off than that."""
+    basis = coordinates.basis
+    reached, best = (coordinates.uncentred(each).high * basis.units for each in (point, minimum))
+    gaps = np.nan_to_num(np.abs(reached - best) / np.maximum(np.abs(reached), np.abs(best)))
+    place = int(gaps.argmax())
+    if not gaps[place]:
+        return []
+    digits = min(4 - math.ceil(math.log10(gaps[place])), 17)
+    name = basis.terms.names[place - 1] if place else Message("summary.intercept")
+    values = {"value": f"{reached[place] + 0:.{digits}g}", "best": f"{best[place] + 0:.{digits}g}"}
+    return [Message("verdict.furthest", name=name, **values)]

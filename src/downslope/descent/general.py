@@ -100,7 +100,7 @@ def descend_dense(first: Quadratic, objective: Objective, settings: Settings, st
     landscape = General(first, rows, coordinates, objective, kept)
     if minimum.status is Status.CONVERGED:
         landscape.measure_minimum(minimum.point.high)
-    return Solution(descend_on(landscape, minimum, coordinates, settings, start), smooth, coordinates)
+    return Solution(descend_on(landscape, minimum, settings, start), smooth, coordinates)
 
 
 def descend_sparse(rows: WideSparseRows, objective: Objective, settings: Settings, start: Floats) -> Solution:

@@ -1,9 +1,12 @@
-"""A method is a direction and a step size."""
+"""A method is a direction and a step size. `TEXTBOOK` lists those that a user can name, beside `auto`."""
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
+from downslope.descent.loop import Direction, StepSize
 from downslope.rows.doubled import ROUNDING, Floats
 
 MOMENTUM = 0.9
@@ -68,12 +71,85 @@ class WatchedRate:
 class AnnealedRate:
     """For methods whose cost jitters: halve the rate when no new low has come for a while, then wait longer."""
 
-    def __init__(self, rate: float) -> None:
+    def __init__(self, rate: float, slack: float = 0.0) -> None:
+        """A cost within `slack` of the lowest, relative to its size, counts as a new low."""
         self.rate = rate
-        self._lowest, self._waited, self._patience = math.inf, 0, 50.0
+        self._slack = slack
+        self._lowest = math.inf
+        self._waited = 0
+        self._patience = 50.0
 
     def accepts(self, before: float, after: float) -> bool:
-        self._lowest, self._waited = (after, 0) if after < self._lowest else (self._lowest, self._waited + 1)
+        self._waited = 0 if after - self._slack * abs(after) < self._lowest else self._waited + 1
+        self._lowest = min(self._lowest, after)
         if self._waited >= self._patience:
-            self.rate, self._waited, self._patience = self.rate / 2, 0, 1.5 * self._patience
+            self.rate /= 2
+            self._patience *= 1.5
+            self._waited = 0
         return True
+
+
+@dataclass(frozen=True)
+class Scales:
+    """The sizes of a problem, from which a method works out a rate when the user gives none."""
+
+    steepest: float
+    """The cost's largest curvature."""
+    typical: float
+    """The curvature of a round bowl that resembles the cost."""
+    steepest_of_a_batch: float
+    distance: float
+    """About how far a parameter has to go."""
+    is_guessed: bool = False
+    """Whether the way down may be steeper than `steepest`."""
+
+
+@dataclass(frozen=True)
+class Method:
+    """All that the descents, their verdicts and the checks on options know of a textbook method."""
+
+    new_direction: Callable[[], Direction]
+    default_rate: Callable[[Scales], StepSize]
+    stability: float = 2
+    """The most that α·λmax can be. A plain step multiplies the error by 1 − α·λmax, which must stay above −1."""
+    good: float = 1
+    """The α·λmax to suggest."""
+    allows_l1: bool = False
+    """Whether the proximal step still leads to the minimum, as it does when the direction is the gradient itself."""
+    uses_mini_batches: bool = False
+    jitter: str | None = None
+    """The key of the wording that says why the method hovers about the minimum, if it does."""
+
+    def direction(self, batch_gradient: Callable[[Floats], Floats]) -> Direction:
+        """`batch_gradient` is that of the next mini-batch, at θ."""
+        direction = self.new_direction()
+        return (lambda theta, _: direction(theta, batch_gradient(theta))) if self.uses_mini_batches else direction
+
+    def step_size(self, rate: float | None, scales: Scales) -> StepSize:
+        return self.default_rate(scales) if rate is None else FixedRate(rate)
+
+    def stable_rate(self, curvature: float) -> float:
+        return self.stability / curvature if curvature else math.inf
+
+
+def _momentum_rate(scales: Scales) -> StepSize:
+    # The last digits of θ do not show in the cost, so a cost that is level to rounding is no reason to slow down.
+    return AnnealedRate(1 / scales.steepest, slack=1e-12) if scales.is_guessed else FixedRate(1 / scales.steepest)
+
+
+TEXTBOOK = {
+    "batch": Method(lambda: steepest, lambda scales: WatchedRate(1 / scales.typical), allows_l1=True),
+    "momentum": Method(Momentum, _momentum_rate, stability=2 * (1 + MOMENTUM)),
+    "sgd": Method(
+        lambda: steepest,
+        lambda scales: AnnealedRate(0.5 / scales.steepest_of_a_batch),
+        good=0.3,
+        allows_l1=True,
+        uses_mini_batches=True,
+        jitter="verdict.sgd_jitters",
+    ),
+    # Adam moves each θ by about the rate, so its rate is a length, and no curvature makes it run away.
+    "adam": Method(
+        Adam, lambda scales: AnnealedRate(0.1 * scales.distance), stability=math.inf, jitter="verdict.adam_jitters"
+    ),
+}

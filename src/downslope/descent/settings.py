@@ -7,11 +7,12 @@ import numpy as np
 
 from downslope.descent.history import History
 from downslope.descent.loop import Limit, Status, Step
+from downslope.descent.methods import TEXTBOOK
 from downslope.messages import Message
 from downslope.rows.doubled import Doubled
 from downslope.rows.terms import Indices
 
-METHODS = ("auto", "batch", "momentum", "sgd", "adam")
+METHODS = ("auto", *TEXTBOOK)
 DEFAULT_TOLERANCE = 1e-9
 
 

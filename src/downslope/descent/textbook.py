@@ -1,4 +1,4 @@
-"""The textbook methods, in the user's coordinates, judged by their distance from the minimum that `auto` finds."""
+"""The textbook methods on a linear model, judged by their distance from the minimum that `auto` finds."""
 
 import math
 from dataclasses import replace
@@ -8,17 +8,18 @@ import numpy as np
 from downslope.costs.coordinates import Coordinates
 from downslope.costs.squared import SquaredCost
 from downslope.costs.textbook_cost import Compressed, TextbookCost
-from downslope.descent.advice import Valley
+from downslope.descent.advice import Valley, furthest_coefficient
 from downslope.descent.auto import descend_auto
+from downslope.descent.climb import Climb
 from downslope.descent.history import Recorder
-from downslope.descent.loop import Direction, Limits, Status, Step, StepSize, descend, follow
-from downslope.descent.methods import Adam, AnnealedRate, FixedRate, Momentum, WatchedRate, steepest
+from downslope.descent.loop import Limits, Status, Step, descend, follow
+from downslope.descent.methods import TEXTBOOK, Method, Scales
 from downslope.descent.settings import DEFAULT_TOLERANCE, Outcome, Settings
-from downslope.messages import InputError
+from downslope.messages import InputError, Message
 from downslope.rows.doubled import ROUNDING, Doubled, Floats
 
 _RISES_TO_DIVERGE = 10
-_RUNAWAY = 1e12
+_DEFAULT_WORK = 2e9  # with no limit from the user, stop after a few seconds
 
 
 def reference_settings(settings: Settings) -> Settings:
@@ -27,94 +28,94 @@ def reference_settings(settings: Settings) -> Settings:
 
 
 class _Judge:
-    def __init__(
-        self, cost: TextbookCost, coordinates: Coordinates, minimum: Outcome, tol: float, limit: float
-    ) -> None:
-        self.cost, self.coordinates, self.tol, self.stable_rate = cost, coordinates, tol, limit
+    climb: Climb
+
+    def __init__(self, cost: TextbookCost, minimum: Outcome, tol: float, stable_rate: float) -> None:
+        self.cost = cost
+        self.tol = tol
+        self.stable_rate = stable_rate
         self.minimum = minimum.point.high
         # An L1 minimum has no bound of its own. It is taken as exact, and no bound is reported.
-        self.minimum_error = (
-            0 if minimum.status is Status.CONVERGED and minimum.optimality is not None else minimum.error_bound
-        )
+        is_exact = minimum.status is Status.CONVERGED and minimum.optimality is not None
+        self.minimum_error = 0 if is_exact else minimum.error_bound
         # The distance takes longer to measure than a step, and cannot be within `tol` while the cost is above this.
+        coordinates = cost.coordinates
         slopes = max(coordinates.slopes_size(self.minimum), coordinates.target_spread)
         level = max(abs(coordinates.level(self.minimum)), coordinates.target_spread)
         self.near = coordinates.cost((tol * (math.sqrt(len(self.minimum)) * slopes + level)) ** 2)
-        self.rises, self.previous, self.ceiling = 0, math.inf, math.inf
 
     def bound(self, theta: Floats) -> float:
-        point = self.coordinates.to_basis(theta)
-        rounding = 4 * ROUNDING * self.coordinates.distance(self.minimum, np.abs(point))
-        distance = self.coordinates.distance(self.minimum, point - self.minimum)
+        coordinates = self.cost.coordinates
+        point = coordinates.to_basis(theta)
+        rounding = 4 * ROUNDING * coordinates.distance(self.minimum, np.abs(point))
+        distance = coordinates.distance(self.minimum, point - self.minimum)
         return (distance + rounding) * (1 + 1e-6) + self.minimum_error
 
-    def is_unstable(self, step: Step) -> bool:
-        return step.rate > self.stable_rate and self.rises > 0
+    def is_unstable(self, step: Step, rises: int) -> bool:
+        return step.rate > self.stable_rate and self.climb.rises >= rises
 
     def __call__(self, step: Step) -> Status | None:
-        # A loss with a bounded slope cannot run away. Too large a rate makes it rise and fall by turns, for ever.
-        remembered = self.rises if self.cost.steepest_at_minimum and step.rate > self.stable_rate else 0
-        self.rises, self.previous = self.rises + 1 if step.cost > self.previous else remembered, step.cost
         if step.number == 0:
             if not math.isfinite(step.cost):
                 raise InputError("fit.out_of_range")
-            self.ceiling = _RUNAWAY * (step.cost + self.cost.reach**2) if self.stable_rate < math.inf else 1e300
-        elif not step.cost <= self.ceiling or (self.rises >= _RISES_TO_DIVERGE and self.is_unstable(step)):
+            # A method that is stable at any rate comes back from any height.
+            self.climb = Climb(step.cost, step.cost + self.cost.reach**2 if self.stable_rate < math.inf else math.inf)
+        # A loss with a bounded slope cannot run away. Too large a rate makes it rise and fall by turns, for ever.
+        self.climb.see(step, remember=bool(self.cost.steepest_at_minimum) and step.rate > self.stable_rate)
+        if self.climb.has_run_away or self.is_unstable(step, _RISES_TO_DIVERGE):
             return Status.DIVERGED
         return Status.CONVERGED if self.cost.excess <= self.near and self.bound(step.theta) <= self.tol else None
 
 
-def _step_size(settings: Settings, valley: Valley, cost: TextbookCost) -> StepSize:
-    if settings.rate is not None:
-        return FixedRate(settings.rate)
-    if settings.method == "batch":  # from the rate that would suit a round bowl; the watching does the rest
-        return WatchedRate(1 / valley.mean_curvature)
-    if settings.method == "momentum":
-        return FixedRate(1 / valley.steepest)
-    if settings.method == "sgd":  # a mini-batch's curvature exceeds the whole's by about trace / size
-        return AnnealedRate(0.5 / (valley.steepest + valley.mean_curvature * len(cost.root) / settings.batch_size))
-    # Adam moves each θ by about the rate, so that is a length: a tenth of what it takes to reach the target.
-    return AnnealedRate(0.1 * cost.reach / math.sqrt(valley.least_own_curvature) or 1.0)
+def _scales(valley: Valley, cost: TextbookCost, batch_size: int) -> Scales:
+    trace = valley.mean_curvature * len(cost.root)
+    return Scales(
+        steepest=valley.steepest,
+        typical=valley.mean_curvature,
+        steepest_of_a_batch=valley.steepest + trace / batch_size,
+        distance=cost.reach / math.sqrt(valley.least_own_curvature) or 10.0,
+    )
 
 
-def _direction(settings: Settings, cost: TextbookCost) -> Direction:
-    if settings.method != "sgd":
-        directions: dict[str, Direction] = {"batch": steepest, "momentum": Momentum(), "adam": Adam()}
-        return directions[settings.method]
-    batches = cost.first.passes.rows.shuffled(settings.batch_size, np.random.default_rng(settings.seed))
-    return lambda theta, gradient: cost.gradient_on(next(batches), theta)
+def _limits(method: Method, cost: TextbookCost, settings: Settings) -> Limits:
+    most = 10_000 if method.uses_mini_batches else 100_000
+    return Limits(int(np.clip(_DEFAULT_WORK // cost.work, 1000, most)), settings.steps, settings.min_decrease)
 
 
-def descend_on(
-    cost: TextbookCost, minimum: Outcome, coordinates: Coordinates, settings: Settings, start: Floats
-) -> Outcome:
+def descend_on(cost: TextbookCost, minimum: Outcome, settings: Settings, start: Floats) -> Outcome:
+    method, coordinates = TEXTBOOK[settings.method], cost.coordinates
     valley = replace(Valley.of(cost.root), steepest_at_minimum=cost.steepest_at_minimum)
-    stable_rate = valley.stable_rate(settings.method)
-    judge, recorder = _Judge(cost, coordinates, minimum, settings.tol, stable_rate), Recorder(settings.watch)
-    # With no limit from the user, stop after a few seconds' work.
-    default_steps = int(np.clip(2e9 // cost.work, 1000, 10_000 if settings.method == "sgd" else 100_000))
-    limits = Limits(default_steps, settings.steps, settings.min_decrease)
+    stable_rate = valley.stable_rate(method)
+    direction = method.direction(cost.batch_gradients(settings.batch_size, settings.seed))
+    step_size = method.step_size(settings.rate, _scales(valley, cost, settings.batch_size))
     shrink = cost.penalty.shrink if cost.penalty and cost.penalty.l1.any() else None
+    judge = _Judge(cost, minimum, settings.tol, stable_rate)
+    recorder = Recorder(settings.watch)
 
-    steps = descend(cost, start, _direction(settings, cost), _step_size(settings, valley, cost), shrink)
-    last, status, limit = follow(steps, judge, limits, recorder)
+    steps = descend(cost, start, direction, step_size, shrink)
+    last, status, limit = follow(steps, judge, _limits(method, cost, settings), recorder)
 
-    history, bound = recorder.history(last), judge.bound(last.theta)
-    if status is Status.STOPPED and judge.is_unstable(last):
+    if status is Status.STOPPED and last.number and judge.is_unstable(last, rises=1):
         status, limit = Status.DIVERGED, None
     if minimum.status is Status.NO_MINIMUM:
         status, limit = minimum.status, None
-    advised = status in (Status.STOPPED, Status.DIVERGED)
+    point, bound = Doubled(coordinates.to_basis(last.theta)), judge.bound(last.theta)
+    advice: list[Message] = []
+    if status is Status.STOPPED and minimum.status is Status.CONVERGED:
+        advice += furthest_coefficient(coordinates, point, minimum.point)
+    if status in (Status.STOPPED, Status.DIVERGED):
+        advice += valley.advice(settings, last, status, bound)
+    rests_on_optimality = shrink is not None and status is Status.CONVERGED
     return Outcome(
         status=status,
         limit=limit,
-        history=history,
-        point=Doubled(coordinates.to_basis(last.theta)),
+        history=recorder.history(last),
+        point=point,
         cost=last.cost * coordinates.target_scale * coordinates.target_scale,
-        error_bound=math.inf if shrink and status is Status.CONVERGED else bound,
-        advice=valley.advice(settings, history, status, bound) if advised else (),
+        error_bound=math.inf if rests_on_optimality else bound,
+        advice=tuple(advice),
         max_stable_rate=stable_rate if status is Status.DIVERGED and stable_rate < math.inf else None,
-        optimality=cost.optimality(last.theta, last.gradient) if shrink and status is Status.CONVERGED else None,
+        optimality=cost.optimality(last.theta, last.gradient) if rests_on_optimality else None,
         zeros=np.flatnonzero(last.theta == 0) + coordinates.first,
     )
 
@@ -122,5 +123,4 @@ def descend_on(
 def descend_textbook(squared: SquaredCost, coordinates: Coordinates, settings: Settings, start: Floats) -> Outcome:
     """For least squares."""
     minimum = descend_auto(squared, coordinates, reference_settings(settings), np.zeros_like(start))
-    cost = Compressed(squared, coordinates, minimum.point.high, minimum.cost)
-    return descend_on(cost, minimum, coordinates, settings, start)
+    return descend_on(Compressed(squared, coordinates, minimum.point.high, minimum.cost), minimum, settings, start)

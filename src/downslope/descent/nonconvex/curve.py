@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from downslope.costs.hypothesis import HypothesisCost
-from downslope.descent.loop import Direction, Limit, Limits
+from downslope.descent.loop import Limit, Limits
 from downslope.descent.nonconvex.gauss_newton import descend_damped
 from downslope.descent.nonconvex.places import Place, Run, Watch
-from downslope.descent.nonconvex.textbook_run import descend_plain
+from downslope.descent.nonconvex.textbook_run import TextbookRun
 from downslope.descent.settings import Settings
 from downslope.messages import Message
 from downslope.rows.doubled import Floats
@@ -123,10 +123,6 @@ class Curve:
         is_sampled = len(self.block) < self.cost.extent.rows and self.settings.method == "auto"
         return [search.runs[0].point] * is_sampled + [run.history.theta[0] for run in search.runs[:_TRIED]]
 
-    def _mini_batches(self) -> Direction:
-        batches = self.cost.rows.shuffled(self.settings.batch_size, np.random.default_rng(self.settings.seed))
-        return lambda theta, _: self.cost.batch_gradient(theta, next(batches))
-
     def _settle(self, start: Floats, project: bool, steps: int | None = None, watch: Watch | None = None) -> Run:
         """`auto` on all the rows, and again with projection if that leads nowhere."""
         limits = Limits(self._limit(100, 1000), steps)
@@ -159,5 +155,6 @@ class Curve:
         def settle(theta: Floats) -> Run:
             return self._auto(self.cost, theta, Limits(self._limit(100, 1000)), False)
 
-        mini_batches = self._mini_batches() if settings.method == "sgd" else None
-        return descend_plain(self.cost, start, settings, self._limit(200, 20_000), settle, mini_batches)
+        batches = self.cost.rows.shuffled(settings.batch_size, np.random.default_rng(settings.seed))
+        run = TextbookRun(self.cost, start, settings, settle)
+        return run.descend(self._limit(200, 20_000), lambda theta: self.cost.batch_gradient(theta, next(batches)))

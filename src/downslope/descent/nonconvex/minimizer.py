@@ -15,7 +15,7 @@ from downslope.costs.surface import Surface
 from downslope.descent.loop import Limit, Limits, Step, descend
 from downslope.descent.nonconvex.line_search import BOTTOMLESS, NEGLIGIBLE, Search, scaled_eigen
 from downslope.descent.nonconvex.places import Place, Run, Watch, recorded
-from downslope.descent.nonconvex.textbook_run import descend_plain
+from downslope.descent.nonconvex.textbook_run import TextbookRun
 from downslope.descent.settings import Settings
 from downslope.messages import Message
 from downslope.rows.doubled import ROUNDING, Floats
@@ -44,7 +44,7 @@ class Minimizer:
         if self.settings.method == "auto":
             return self._auto(start, extent, self.settings.steps, self.settings.watch)
         steps = max(_TEXTBOOK_STEPS // starts, 5000)
-        return descend_plain(self.surface, start, self.settings, steps, lambda theta: self._auto(theta, extent))
+        return TextbookRun(self.surface, start, self.settings, lambda theta: self._auto(theta, extent)).descend(steps)
 
     def _auto(self, start: Floats, extent: Floats, steps: int | None = None, watch: Watch | None = None) -> Run:
         search = Search(self.surface, start, extent)

@@ -1,12 +1,16 @@
 """The textbook methods, against plain loops over the rows, and the claims that the tutorials make for them."""
 
 import json
+import re
 
 import numpy as np
 import pytest
 
 import downslope
 from downslope.descent import history
+from downslope.descent.methods import TEXTBOOK
+
+ON_ALL_ROWS = [name for name, method in TEXTBOOK.items() if not method.uses_mini_batches]
 
 
 @pytest.fixture
@@ -70,6 +74,22 @@ def test_course_rate_that_crawls(course, run):
     assert "--rate 0.01" in result.stdout
 
 
+def test_course_houses_cut_short_name_the_coefficient_that_is_furthest_off(course):
+    table = np.loadtxt(course / "ex1data2.txt", delimiter=",")
+    best = np.linalg.lstsq(design(table[:, :2]), table[:, 2])[0]
+    fit = downslope.fit(course / "ex1data2.txt", rate=0.01, steps=400, standardize=True)
+    assert f"x2 is {fit.coef[1]:.4g} here, and {best[2]:.4g} at the minimum" in fit.verdict
+    assert "crawls" in fit.verdict
+
+
+def test_course_houses_nearly_there_are_told_the_steps_that_are_left(course):
+    options = {"rate": 0.1, "standardize": True}
+    verdict = downslope.fit(course / "ex1data2.txt", steps=400, **options).verdict
+    left = downslope.fit(course / "ex1data2.txt", **options).steps - 400
+    assert "crawls" not in verdict
+    assert int(re.search(r"about (\d+) more steps", verdict)[1]) == pytest.approx(left, abs=2)
+
+
 @pytest.mark.parametrize("options", [{}, {"method": "batch", "standardize": True}])
 def test_course_houses_come_back_in_original_units(course, options):
     published = json.loads((course / "expected.json").read_text())["ex1data2.txt"]["published"]
@@ -110,7 +130,7 @@ def test_iterates_cost_and_gradient_match_a_plain_loop(data, intercept, standard
     assert fit.predict(X) == pytest.approx(A @ path[-1], abs=1e-10)
 
 
-@pytest.mark.parametrize("method", ["auto", "batch", "momentum", "sgd", "adam"])
+@pytest.mark.parametrize("method", ["auto", *TEXTBOOK])
 def test_a_start_at_the_minimum_stays_there(data, method):
     best = np.linalg.lstsq(design(data[0]), data[1])[0]
     fit = downslope.fit(*data, method=method, start=best, steps=50)
@@ -126,7 +146,7 @@ def test_a_stable_fixed_rate_converges_with_shrinking_steps_and_falling_cost(dat
     assert (np.diff(np.linalg.norm(np.diff(fit.history.theta, axis=0), axis=1)) < 0).all()
 
 
-@pytest.mark.parametrize("method", ["batch", "momentum", "adam"])
+@pytest.mark.parametrize("method", ON_ALL_ROWS)
 def test_methods_converge_untuned_and_within_their_bound(data, method):
     X, y = data
     best, fit = np.linalg.lstsq(design(X), y)[0], downslope.fit(X, y, method=method)
@@ -135,6 +155,15 @@ def test_methods_converge_untuned_and_within_their_bound(data, method):
     )
     assert fit.converged
     assert error <= fit.error_bound <= 1e-9
+
+
+@pytest.mark.parametrize("method", ON_ALL_ROWS)
+def test_methods_converge_untuned_on_a_hypothesis_and_an_expression(method):
+    x = np.linspace(-1, 1, 9)
+    curve = downslope.fit(x, 2 * np.exp(x / 2), hypothesis="a*exp(b*x)", start=[1, 0], method=method)
+    assert curve.coef == pytest.approx([2, 0.5], rel=1e-8)
+    bowl = downslope.minimize("(x - 1)^2 + 3*(y + 2)^2", start=[0, 0], method=method)
+    assert bowl.point == pytest.approx({"x": 1, "y": -2}, rel=1e-8)
 
 
 def test_with_no_rate_a_rise_lowers_the_rate(data):

@@ -60,7 +60,7 @@ def test_nist(shared):
                 assert result.coef == pytest.approx(certified, rel=1e-9, abs=0), name
                 # Lanczos1's residuals are the rounding of its data to float64.
                 assert name == "Lanczos1" or result.std_errors == pytest.approx(errors, rel=1e-8, abs=0), name
-    assert right >= 52
+    assert right >= 53
 
 
 @pytest.mark.parametrize("kind", ["classical", "robust"])

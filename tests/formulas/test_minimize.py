@@ -164,6 +164,12 @@ def test_textbook_verdicts():
             assert minimize(expression, start=start, rate=rate).status == status
 
 
+def test_momentum_keeps_its_rate_where_the_cost_no_longer_shows_progress():
+    result = minimize("(x + y)^2 + 1e-3*(x - y - 1)^2 + 5", start=[3, 1], method="momentum")
+    assert result.converged
+    assert point(result) == pytest.approx([0.5, -0.5], rel=2e-9)
+
+
 def test_a_fixed_rate_backs_off_at_the_edge_of_the_domain():
     result = minimize("x^2 - log(x)", start=3, rate=0.9, steps=1)
     assert result.history.rate[1] == 0.45

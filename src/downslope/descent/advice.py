@@ -97,7 +97,7 @@ def furthest_coefficient(coordinates: Coordinates, point: Doubled, minimum: Doub
     place = int(gaps.argmax())
     if not gaps[place]:
         return []
-    digits = min(4 - math.ceil(math.log10(gaps[place])), 17)
+    digits = int(np.clip(3 - math.log10(gaps[place]), 4, 17))
     name = basis.terms.names[place - 1] if place else Message("summary.intercept")
     values = {"value": f"{reached[place] + 0:.{digits}g}", "best": f"{best[place] + 0:.{digits}g}"}
     return [Message("verdict.furthest", name=name, **values)]

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from downslope.cli.app import app
+from downslope.cli.commands import app
 
 ROOT = Path(__file__).parent.parent
 

@@ -1,16 +1,15 @@
 """Regression by gradient descent: nothing to tune, right in any units, and it shows its work."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING
 
-from downslope.messages import ConvergenceWarning, InputError
-
+TYPE_CHECKING = False  # importing `typing` would delay the moment from which the command takes Ctrl-C quietly
 if TYPE_CHECKING:
     from downslope.api.check import Check, check
     from downslope.api.derive import Derivation, derive
     from downslope.api.fit import Fit, load
     from downslope.api.fitting import fit
     from downslope.api.minimize import Minimization, minimize
+    from downslope.messages import ConvergenceWarning, InputError
 
 __all__ = [
     "Check",
@@ -28,22 +27,24 @@ __all__ = [
 
 # Each name loads its module on first use, so that a program pays only for the parts that it calls.
 _HOMES = {
-    "fit": "fitting",
-    "Fit": "fit",
-    "load": "fit",
-    "derive": "derive",
-    "Derivation": "derive",
-    "check": "check",
-    "Check": "check",
-    "minimize": "minimize",
-    "Minimization": "minimize",
+    "InputError": "messages",
+    "ConvergenceWarning": "messages",
+    "fit": "api.fitting",
+    "Fit": "api.fit",
+    "load": "api.fit",
+    "derive": "api.derive",
+    "Derivation": "api.derive",
+    "check": "api.check",
+    "Check": "api.check",
+    "minimize": "api.minimize",
+    "Minimization": "api.minimize",
 }
 
 
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'downslope' has no attribute {name!r}")
-    return getattr(import_module(f"downslope.api.{_HOMES[name]}"), name)
+    return getattr(import_module(f"downslope.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

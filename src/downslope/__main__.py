@@ -1,3 +1,5 @@
+"""`python -m downslope`."""
+
 from downslope.cli.app import main
 
 main()

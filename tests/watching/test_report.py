@@ -95,10 +95,20 @@ def test_a_run_with_no_answer_still_gets_its_page(run, csv, tmp_path):
 
 def test_refusals(run, csv, tmp_path):
     before = csv.read_bytes()
-    for flags in (["--report", csv], ["--no-report-rows"], ["--report", tmp_path / "no" / "fit.html"]):
+    for flags in (["--report", csv], ["--no-report-rows"], ["--report", "-"], ["--save", "-"]):
         assert run("fit", csv, *flags).exit_code == 2
     assert csv.read_bytes() == before
-    assert "Converged" in run("fit", csv, "--report", csv).stdout
+    unwritable = run("fit", csv, "--report", tmp_path / "no" / "fit.html")
+    assert unwritable.exit_code == 2
+    assert "Converged" in unwritable.stdout
+    for command in (["fit", csv], ["minimize", "x^2"], ["demo"]):
+        refused = run(*command, "--report", tmp_path / "fit.png")
+        assert (refused.exit_code, refused.stdout) == (2, "")
+    with pytest.raises(InputError, match="web page"):
+        fit(csv).report(tmp_path / "fit.pdf")
+    page = csv.rename(tmp_path / "data.html")
+    assert run("fit", page, "--report", page).exit_code == 2
+    assert page.rename(csv).read_bytes() == before
     with pytest.raises(InputError, match="different names"):
         fit(csv, save=tmp_path / "out", report=tmp_path / "out")
 
@@ -119,12 +129,16 @@ def test_every_key_that_the_pictures_name_has_wording():
 def test_the_demo_tells_the_story_and_overwrites_nothing(run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("downslope-demo.html").write_text("mine")
+    Path("downslope-demo.csv").write_text("mine")
     result = run("demo")
     story = ["∂J/∂θ₁ =", "Converged after", "too small", "Diverged", "4 local minima", "downslope-demo-2.html"]
     assert (result.exit_code, result.stderr) == (0, "")
     assert sorted(story, key=result.stdout.index) == story
     assert len(result.stdout.splitlines()) <= 60
-    assert Path("downslope-demo.html").read_text() == "mine"
+    assert Path("downslope-demo.html").read_text() == Path("downslope-demo.csv").read_text() == "mine"
+    commands = re.findall(r"\$ downslope (fit downslope-demo.*)", result.stdout)
+    assert [run(*command.split()).exit_code for command in commands] == [0, 0, 3]
     assert data_of(Path("downslope-demo-2.html"))["playground"]["names"] == ["intercept", "flipper_mm"]
     assert "已发散" in run("demo", "--lang", "zh", "--report", "故事.html").stdout
     assert data_of(Path("故事.html"))["words"]["play"] == ["播放"]
+    assert len(list(Path().glob("*.csv"))) == 2

@@ -5,6 +5,7 @@ Term Ecological Research programme, and which Allison Horst, Alison Hill and Kri
 """
 
 import os
+import shlex
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,10 +18,12 @@ from downslope.api.derive import derive
 from downslope.api.fit import Fit
 from downslope.api.fitting import fit
 from downslope.api.minimize import minimize
+from downslope.api.watching import check_page_name
 from downslope.calculus.expression.printing import text
 from downslope.messages import ConvergenceWarning, Message
 from downslope.show import summary
 from downslope.show.maths.terminal import wrap
+from downslope.tables.replace import replacing
 
 DATA = Path(__file__).with_name("penguins.csv")
 HIMMELBLAU = "(x^2 + y - 11)^2 + (x + y^2 - 7)^2"
@@ -29,9 +32,21 @@ _SHOWN_STEPS = (0, 1, 2, 3, 10)
 _WIDTH = 77
 
 
-def _free_name() -> str:
-    names = (f"downslope-demo{f'-{number}' * (number > 1)}.html" for number in count(1))
-    return next(name for name in names if not os.path.lexists(name))
+def _names(folder: Path, suffix: str) -> Iterator[Path]:
+    yield folder / f"downslope-demo{suffix}"
+    yield from (folder / f"downslope-demo-{number}{suffix}" for number in count(2))
+
+
+def _copy_of_data(folder: Path) -> Path:
+    """A file for the printed commands to read. One that an earlier demo left will do, and no other is overwritten."""
+    content = DATA.read_bytes()
+    for path in _names(folder, ".csv"):
+        if not os.path.lexists(path):
+            with replacing(path) as temporary:
+                temporary.write_bytes(content)
+        if path.is_file() and path.read_bytes() == content:
+            break
+    return path
 
 
 def _prose(*sentences: object) -> str:
@@ -51,12 +66,16 @@ def _steps(result: Fit) -> str:
 
 def story(report: str | None) -> Iterator[str]:
     """The passages to print. With no `report`, the page gets a name that no file has."""
+    check_page_name(report)
+    page = Path(report or next(name for name in _names(Path(), ".html") if not os.path.lexists(name))).expanduser()
     descend = partial(fit, DATA, standardize=True)
-    good, slow = descend(rate=0.5), descend(rate=0.001, steps=100)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
+    good = descend(rate=0.5)
+    slow = descend(rate=0.001, steps=100)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         wild = descend(rate=2.1)
-    yield _prose(Message("demo.data", count=good.rows_used))
+    good.report(page)
+    data = _copy_of_data(page.parent if page.is_file() else Path())
+    yield _prose(Message("demo.data", count=good.rows_used, path=data))
 
     derivation = derive(n_features=1)
     slopes = [f"∂J/∂{text(working.var)} = {text(working.result)}" for working in derivation.workings]
@@ -64,7 +83,7 @@ def story(report: str | None) -> Iterator[str]:
     rules = Message("demo.rules", count=len(derivation.steps))
     yield _chapter(1, "derive", "derive --n-features 1", cost, _prose(rules), *slopes)
 
-    command = "fit penguins.csv --standardize --rate"
+    command = f"fit {shlex.quote(str(data))} --standardize --rate"
     ending = _prose(Message("demo.shrinking"), summary.verdict(good.record)[0], *summary.equation(good.record))
     yield _chapter(2, "descend", f"{command} 0.5 --trace", _steps(good), ending)
     yield _chapter(3, "slow", f"{command} 0.001 --steps 100", _prose(*summary.verdict(slow.record)))
@@ -72,10 +91,5 @@ def story(report: str | None) -> Iterator[str]:
     valleys = minimize(HIMMELBLAU, starts=20).summary().split("\n\n")
     yield _chapter(5, "valleys", f"minimize '{HIMMELBLAU}' --starts 20", valleys[0], _prose(*valleys[-1].splitlines()))
 
-    path = report or _free_name()
-    good.report(path)
-    yield (
-        "\n"
-        + _prose(Message("demo.page", path=path), Message("demo.own_data"))
-        + "\n   $ downslope fit FILE --report fit.html"
-    )
+    invitation = _prose(Message("demo.page", path=page), Message("demo.own_data"))
+    yield f"\n{invitation}\n   $ downslope fit FILE --report fit.html"

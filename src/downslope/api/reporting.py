@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import cache
 
 from downslope.api.derive import Derivation
+from downslope.api.watching import check_page_name
 from downslope.calculus.deriving.posing import hypothesis_problem, linear_problem
 from downslope.calculus.deriving.problem import Problem
 from downslope.calculus.expression.tree import Expr
@@ -45,6 +46,7 @@ def _derivation(record: Record) -> str:
 
 
 def _write(report: Report, path: StrPath, inputs: Iterable[StrPath] = ()) -> None:
+    check_page_name(path)
     page = render(report).encode(errors="backslashreplace")
     with replacing(path, inputs) as temporary:
         temporary.write_bytes(page)

@@ -83,9 +83,20 @@ def as_written(design: "Design | None", step: Step) -> Step:
     return step._replace(theta=forwards @ step.theta, gradient=step.gradient @ backwards)
 
 
+def check_page_name(report: StrPath | None) -> None:
+    """A name such as fit.png promises what the file would not be."""
+    if report is None:
+        return
+    if report == "-" or os.path.splitext(report)[1].lower() not in ("", ".html", ".htm"):
+        raise InputError("watch.not_a_page", path=report)
+
+
 def check_report(report: StrPath | None, with_rows: bool, save: StrPath | None) -> None:
+    check_page_name(report)
     if report is None and not with_rows:
         raise InputError("watch.rows_without_report")
+    if save == "-":
+        raise InputError("watch.save_needs_file")
     paths = [os.path.realpath(os.path.expanduser(path)) for path in (report, save) if path is not None]
     if len(set(paths)) < len(paths):
         raise InputError("watch.same_file", path=report)

@@ -1,33 +1,54 @@
-"""What every command shares: the language and JSON options, and the way to write."""
+"""What every command shares: the language and JSON options, the exit statuses, and the way to write."""
 
 import json
+import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NoReturn
 
 import typer
 
-from downslope.messages import InputError, Message, in_a_shell, speaking
+from downslope.messages import InputError, Message, speaking
 
 WRONG_STEP, BAD_INPUT, NO_ANSWER = 1, 2, 3
+INTERRUPTED = 130  # what a shell reports for a command that SIGINT ended
 
-Lang = Annotated[
-    Literal["en", "zh"] | None,
-    typer.Option("--lang", help="Language of the output. Default: the locale's.", rich_help_panel="Output"),
-]
-Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.", rich_help_panel="Output")]
+Lang = Annotated[Literal["en", "zh"] | None, typer.Option("--lang", metavar="en|zh")]
+Json = Annotated[bool, typer.Option("--json")]
 
 
 @contextmanager
 def running(lang: str | None) -> Iterator[None]:
     """The body of a command: speaks `lang`, and turns bad input into one message and exit status 2."""
-    with in_a_shell(), speaking(lang):
+    with speaking(lang), _catching_ctrl_c():
         try:
             yield
         except InputError as error:
-            remark(Message("common.error", message=error.message))
-            raise typer.Exit(BAD_INPUT) from None
+            refuse(error.message)
+
+
+@contextmanager
+def _catching_ctrl_c() -> Iterator[None]:
+    """Work may have a result to print or files to clear away, so inside the block Ctrl-C does not end the process."""
+    is_fatal = signal.getsignal(signal.SIGINT) is signal.SIG_DFL
+    if is_fatal:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        yield
+    except (ImportError, RuntimeError) as error:
+        # An import that Ctrl-C cuts short may report it as the cause of another error.
+        if error.__cause__ is None or isinstance(error.__cause__, Exception):
+            raise
+        raise typer.Exit(INTERRUPTED) from None
+    finally:
+        if is_fatal:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def refuse(message: Message) -> NoReturn:
+    remark(Message("common.error", message=message))
+    raise typer.Exit(BAD_INPUT) from None
 
 
 def remark(message: Message | str) -> None:

@@ -1,51 +1,39 @@
 """`downslope predict` and `downslope score`."""
 
-from typing import Annotated
+import os
+import re
+from typing import Annotated, Any
 
 import typer
 
 from downslope.cli import flags
 from downslope.cli.common import Json, Lang, print_json, remark, running
+from downslope.cli.flags import flag
+from downslope.messages import InputError
 
-Model = Annotated[str, typer.Argument(metavar="MODEL", help="A file written by fit --save.")]
-Unseen = Annotated[
-    str, typer.Option(help="For a level that the fit never saw: missing (no number) or baseline.", metavar="WAY")
-]
+Model = Annotated[str, typer.Argument(metavar="MODEL")]
+Unseen = Annotated[str, flag("output", "WAY")]
 
 
+@flags.with_reading
 def predict(
     model: Model,
     files: flags.Files,
-    output: Annotated[
-        str | None, typer.Option(help="Write to this CSV or Parquet file.", metavar="FILE", rich_help_panel="Output")
-    ] = None,
-    interval: Annotated[
-        float | None,
-        typer.Option(help="Add a prediction interval, such as 0.95.", metavar="P", rich_help_panel="Output"),
-    ] = None,
+    output: Annotated[str | None, flag("output", "FILE")] = None,
+    interval: Annotated[float | None, flag("output", "P")] = None,
     unseen: Unseen = "missing",
     lang: Lang = None,
-    na: flags.Na = None,
-    sheet: flags.Sheet = None,
-    encoding: flags.Encoding = None,
-    separator: flags.Separator = None,
-    decimal: flags.Decimal = None,
-    header: flags.Header = None,
-    date_order: flags.DateOrder = None,
+    **reading: Any,
 ) -> None:
-    """Write a table again with a saved model's prediction for each row.
-
-    \b
-    downslope predict model.json new.csv --interval 0.95 --output predicted.csv
-    """
     from downslope.api.fit import load
     from downslope.api.predicting import Predictor, new_rows
     from downslope.show.progress import reading_progress
     from downslope.tables import prediction_writer
 
-    reading = flags.reading(locals())
     with running(lang):
         record = load(model).record
+        if all(re.fullmatch(r"[\d.,]+", name) and not os.path.exists(name) for name in files):
+            raise InputError("cli.values_for_file", values=",".join(files), model=model)
         predictor = Predictor(record, interval)
         with (
             prediction_writer(output, [model, *files]) as writer,
@@ -59,32 +47,16 @@ def predict(
             remark(note)
 
 
+@flags.with_reading
 def score(
-    model: Model,
-    files: flags.Files,
-    unseen: Unseen = "missing",
-    json: Json = False,
-    lang: Lang = None,
-    na: flags.Na = None,
-    sheet: flags.Sheet = None,
-    encoding: flags.Encoding = None,
-    separator: flags.Separator = None,
-    decimal: flags.Decimal = None,
-    header: flags.Header = None,
-    date_order: flags.DateOrder = None,
+    model: Model, files: flags.Files, unseen: Unseen = "missing", json: Json = False, lang: Lang = None, **reading: Any
 ) -> None:
-    """Measure a saved model's error on another table.
-
-    \b
-    downslope score model.json test.csv
-    """
     from downslope.api.fit import load
     from downslope.api.predicting import Comparison
     from downslope.show.document import score_document
     from downslope.show.progress import reading_progress
     from downslope.show.summary import score_table
 
-    reading = flags.reading(locals())
     with running(lang):
         record = load(model).record
         with reading_progress() as progress:

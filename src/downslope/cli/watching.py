@@ -1,18 +1,18 @@
-"""What `fit` and `minimize` share: the live display, Ctrl-C with nothing to print, and the report."""
+"""How `fit` and `minimize` show a descent: while it runs, and once it has ended."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import typer
 
-from downslope.cli.common import remark
-from downslope.messages import Message
+from downslope.cli.common import INTERRUPTED, print_json, remark
+from downslope.messages import ConvergenceWarning, Message
 
 if TYPE_CHECKING:
+    from downslope import Fit, Minimization
     from downslope.show.progress import Display
-
-INTERRUPTED = 130  # what a shell reports for a command that SIGINT ended
 
 
 @contextmanager
@@ -20,8 +20,23 @@ def watched() -> Iterator["Display | None"]:
     from downslope.show.progress import display
 
     try:
-        with display() as shown:
+        # The verdict and the exit status say what the warning would.
+        with display() as shown, warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             yield shown
     except KeyboardInterrupt:
         remark(Message("watch.abandoned"))
         raise typer.Exit(INTERRUPTED) from None
+
+
+def print_result(result: "Fit | Minimization", summary: str, remarks: list[str], *, json: bool, trace: bool) -> None:
+    from downslope.show.document import history_document
+
+    if json:
+        steps = {"trace": history_document(result.history)} if trace else {}
+        print_json(result.to_dict() | steps)
+    else:
+        if trace:
+            print(result.trace(), end="\n\n")
+        print(summary, flush=True)
+    if remarks:
+        remark("\n".join(["", *remarks]))

@@ -53,6 +53,11 @@ def _templates(area: str) -> dict[str, dict[str, str]]:
     return tomllib.loads((WORDING / f"{area}.toml").read_text(encoding="utf-8"))
 
 
+def is_worded(key: str) -> bool:
+    area, name = key.split(".")
+    return name in _templates(area)
+
+
 class Message:
     """Something to say, with no language yet. `str` words it.
 

@@ -37,11 +37,14 @@ class ConvergenceWarning(UserWarning):
 
 def unknown_name(name: str, known: Sequence[str]) -> Message:
     """What to try in place of `name`: the nearest known name, or else the first few."""
-    by_folded = {other.casefold(): other for other in known}
-    dashes = "--" if name.startswith("--") else ""
-    ours = _OUR_NAME_FOR.get(name.removeprefix("--").replace("-", "_"))
-    if ours and dashes + ours in known:
-        return Message("common.did_you_mean", name=dashes + ours)
-    if nearest := get_close_matches(name.casefold(), by_folded, n=1):
+    by_folded = {_folded(other): other for other in known}
+    ours = _OUR_NAME_FOR.get(_folded(name).replace("-", "_"))
+    nearest = [ours] if ours in by_folded else get_close_matches(_folded(name), by_folded, n=1)
+    if nearest:
         return Message("common.did_you_mean", name=by_folded[nearest[0]])
     return Message("common.choose_from", choices=first_few(known, _NAMES_LISTED))
+
+
+def _folded(name: str) -> str:
+    """The dashes would make any two short flags look alike."""
+    return name.casefold().removeprefix("--")

@@ -10,7 +10,7 @@ from itertools import product
 
 from downslope.calculus.evaluation.program import Program
 from downslope.calculus.evaluation.source import python
-from downslope.calculus.expression.errors import MAX_DEPTH, MAX_LENGTH, ParseError, parse_error, point_at
+from downslope.calculus.expression.errors import MAX_DEPTH, MAX_LENGTH, ParseError, error_at, parse_error
 from downslope.calculus.expression.names import symbols
 from downslope.calculus.expression.tree import Expr, Sym
 from downslope.calculus.parsing.parser import parse
@@ -104,7 +104,8 @@ class _Reader:
     def __init__(self, text: str, columns: tuple[str, ...]) -> None:
         self.original, self.columns = text, columns
         self.text = re.sub(rf"({_QUOTED})|.", lambda found: found[1] or found[0].translate(_FULL_WIDTH), text)
-        self.tokens, self.at = list(_TOKEN.finditer(self.text)), 0
+        self.tokens = list(_TOKEN.finditer(self.text))
+        self.at = 0
         self.baselines: dict[str, str | None] = {}
         self.named: list[str] = []
         self.bare: dict[str, int] = {}
@@ -119,12 +120,13 @@ class _Reader:
         self.at = signs.index("~") + 1
         target = self._arithmetic(0, self.at - 1) if self.at > 1 else None
         others = [name for name in self.columns if not target or name not in target.columns]
-        self.dot, self.named = [(Factor(Sym(name), name),) for name in others], []
+        self.dot = [(Factor(Sym(name), name),) for name in others]
+        self.named.clear()  # of the target's columns
         terms = sorted(self._sum(0), key=len)
         if self.at < len(self.tokens):
             raise self._error("unexpected", sign=self._sign())
-        for name in self.baselines.keys() & self.bare.keys():
-            raise self._error("both_kinds", self.bare[name], name=name)
+        if both := [name for name in self.baselines if name in self.bare]:
+            raise self._error("both_kinds", self.bare[both[0]], name=both[0])
         used = {name for term in terms for factor in term for name in factor.columns}
         named = tuple(name for name in dict.fromkeys(self.named) if name in used)
         baselines = {name: level for name, level in self.baselines.items() if name in used}
@@ -136,16 +138,15 @@ class _Reader:
         return self.tokens[self.at + ahead][0] if self.at + ahead < len(self.tokens) else ""
 
     def _take(self, *signs: str) -> str:
-        sign = self._sign() if self._sign() in signs else ""
-        self.at += bool(sign)
+        if (sign := self._sign()) not in signs:
+            return ""
+        self.at += 1
         return sign
 
     def _error(self, key: str, token: int | None = None, **values: object) -> ParseError:
         token = self.at if token is None else token
         position = self.tokens[token].start() if token < len(self.tokens) else len(self.text.rstrip())
-        excerpt, caret = point_at(self.original, position)
-        cause = Message(f"formula.{key}", **values)
-        return ParseError("calculus.at_place", cause=cause, excerpt=excerpt, caret=caret, position=position)
+        return error_at(self.original, position, Message(f"formula.{key}", **values))
 
     def _sum(self, depth: int) -> list[Term]:
         if depth > MAX_DEPTH:
@@ -154,12 +155,14 @@ class _Reader:
         sign = self._take("+", "-") or "+"
         while sign:
             if not depth and self._sign() in ("0", "1") and self._sign(1) in ("+", "-", ""):
-                self.intercept = (self._take("0", "1") == "1") == (sign == "+")
+                self.intercept = sign + self._take("0", "1") in ("+1", "-0")
             elif sign == "+":
                 terms = _distinct(terms + self._product(depth))
             else:
-                start, bare = self.at, dict(self.bare)
-                removed, self.bare = set(map(frozenset, self._product(depth))), bare
+                start = self.at
+                bare = dict(self.bare)
+                removed = set(map(frozenset, self._product(depth)))
+                self.bare = bare  # to remove a column is not to use it
                 if not removed.intersection(map(frozenset, terms)):
                     raise self._error("nothing_removed", start)
                 terms = [term for term in terms if frozenset(term) not in removed]
@@ -188,8 +191,12 @@ class _Reader:
             in_exponent = sign == "-" and self.tokens[place - 1][0] in ("^", "**")
             if not opened and sign in ("+", "-", "*", ":", ")") and not in_exponent:
                 return place, outer
-            outer += [] if opened else [place]
-            opened = [*opened, place] if sign == "(" else opened[:-1] if sign == ")" else opened
+            if not opened:
+                outer.append(place)
+            if sign == "(":
+                opened.append(place)
+            elif sign == ")":
+                opened.pop()
         if opened:
             raise parse_error(self.original, self.tokens[opened[-1]].start(), "unclosed", bracket="(")
         return len(self.tokens), outer
@@ -198,7 +205,8 @@ class _Reader:
         return self.text[self.tokens[start].start() : self.tokens[end - 1].end()]
 
     def _operand(self, depth: int) -> list[Term]:
-        start, (end, outer) = self.at, self._extent()
+        start = self.at
+        end, outer = self._extent()
         signs = [self.tokens[place][0] for place in outer]
         if not signs:
             raise self._error("term_expected")
@@ -223,11 +231,10 @@ class _Reader:
         numbers = [bool(re.fullmatch(_NUMBER, token[0])) for token in self.tokens]
         if signs[0] in ("(", ".") and signs[1] in ("^", "**") and not any(numbers[start : outer[1]]):
             raise self._error("power_of_sum", outer[1], text=self._source(start, end))
-        for place, following in zip(outer[1:], [*outer[2:], None], strict=False):
-            before = outer[outer.index(place) - 1]
-            if self.tokens[place][0] == "/" and following and not (numbers[before] or numbers[following]):
+        for before, place, following in zip(outer, outer[1:], outer[2:], strict=False):
+            if self.tokens[place][0] == "/" and not (numbers[before] or numbers[following]):
                 raise self._error("slash", place, text=self._source(start, end))
-            if following and not {self.tokens[place][0], self.tokens[following][0]} & {"^", "**", "/", "(", "-"}:
+            if not {self.tokens[place][0], self.tokens[following][0]} & {"^", "**", "/", "(", "-"}:
                 raise self._error("sign_expected", following)
         if len(signs) > 1 and signs[1] not in ("^", "**", "/", "("):
             raise self._error("sign_expected", outer[1])

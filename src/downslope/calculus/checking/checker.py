@@ -2,28 +2,23 @@
 
 import math
 import re
-from contextlib import suppress
-from dataclasses import replace
 
-from downslope.calculus.checking.findings import Line, Review
+from downslope.calculus.checking.findings import Review
 from downslope.calculus.checking.guards import names_in
 from downslope.calculus.checking.habits import notation_of, readable
 from downslope.calculus.checking.judge import Judge
+from downslope.calculus.checking.lines import Line, read_line
 from downslope.calculus.checking.statements import Formula, Statement, statements
-from downslope.calculus.checking.update_rule import as_assignment, descent_rule
+from downslope.calculus.checking.updates import Updates
 from downslope.calculus.checking.values import Values
 from downslope.calculus.expression.alphabet import fold
 from downslope.calculus.expression.definitions import Definitions
-from downslope.calculus.expression.errors import ParseError, Unclear
-from downslope.calculus.expression.names import has_name, substitute, symbols
+from downslope.calculus.expression.errors import ParseError
+from downslope.calculus.expression.names import has_name
 from downslope.calculus.expression.printing import text
-from downslope.calculus.expression.shorthand import written_out
-from downslope.calculus.expression.tree import ZERO, Apply, Deriv, Expr, Prime, Sym, contains, walk
-from downslope.calculus.parsing.cases import parse_with_cases
-from downslope.calculus.parsing.notation import Notation, Reach
+from downslope.calculus.expression.tree import ZERO, Apply, Deriv, Expr, Prime, Sym, contains
+from downslope.calculus.parsing.notation import Notation
 from downslope.messages import Message
-
-_REACHES: tuple[Reach, ...] = ("usual", "wide", "narrow")
 
 
 def review(notes: str) -> Review:
@@ -45,19 +40,15 @@ class _Checker:
         """The lines of the current chain that could be read."""
         self.last_line = -math.inf
         self.just_defined: Expr | None = None
-        self.update: tuple[Sym, Line] | None = None
-        """The latest update rule that still has a derivative in it."""
-        self.updated: Sym | None = None
-        """The variable that the current chain is an update of."""
+        self.updates = Updates(self.judge)
 
     def take(self, statement: Statement, following: Statement | None) -> None:
         first, *rest = statement.formulas
         carried_on = following is not None and bool(following.formulas[0].relation)
         if statement.aside:
             return
-        if not first.relation and self.updated:
-            self.values.moved |= bool(self.values.among(self.updated))
-            self.updated = None
+        if not first.relation:
+            self.updates.end_chain()
         if first.relation:
             self._steps(statement.formulas)
         elif rest:
@@ -80,23 +71,12 @@ class _Checker:
         return below == 0 or (below == 1 and bool(has_operator)) or (below == 2 and written[0] in "+-*/")
 
     def _read(self, formula: Formula, *, quietly: bool = False) -> Line | None:
-        readings: dict[Expr, list[Message]] = {}
-        for reach in _REACHES:
-            notes: list[Message] = []
-            try:
-                expr = parse_with_cases(formula.text, replace(self.notation, reach=reach), notes.append)
-            except ParseError as error:
-                if not (quietly or readings):
-                    self.review.unreadable(formula, error.cause, error.position)
-                break
-            if readings:
-                bodies = (node.body for node in walk(expr) if isinstance(node, Deriv))
-                usual = {node.body for node in walk(next(iter(readings))) if isinstance(node, Deriv)}
-                notes += [Message("calculus.read_derivative", body=text(body)) for body in bodies if body not in usual]
-            readings.setdefault(expr, notes)
-            if not contains(expr, Deriv):
-                break
-        return Line(formula, readings) if readings else None
+        try:
+            return read_line(formula, self.notation)
+        except ParseError as error:
+            if not quietly:
+                self.review.unreadable(formula, error.cause, error.position)
+            return None
 
     def _is_head(self, line: Line | None) -> bool:
         """Whether a formula is a name, or a function of names, that a definition could give a meaning to."""
@@ -113,7 +93,8 @@ class _Checker:
         head = self._read(first)
         labelled = head and isinstance(head.expr, Prime) and isinstance(head.expr.body, Sym)
         if labelled and len(rest) > 1 and self._is_new_name(named := self._read(rest[0], quietly=True)):
-            head, rest = named and named.as_opening(), rest[1:]
+            head = named and named.as_opening()
+            rest = rest[1:]
         self.chain = [head] if head else []
         self._steps(tuple(rest))
 
@@ -135,7 +116,8 @@ class _Checker:
                 continue
             if line is None:
                 continue
-            self.just_defined = None if opening else self.just_defined
+            if opening:
+                self.just_defined = None
             if formula.relation == "≈":
                 self.review.unreadable(formula, Message("check.approximate"))
             elif self.chain:
@@ -148,87 +130,64 @@ class _Checker:
         """Take `name = formula` as an update or a definition. False if it is rather a claim about a known name."""
         head = opening.expr
         assert isinstance(head, Sym | Apply)
-        known = self.definitions.find(head)
-        if line and isinstance(head, Sym) and self._is_update(head, line):
-            self._update(head, line)
-            return True
-        if line and isinstance(head, Sym) and (update := as_assignment(head, line.expr, self.definitions)):
-            self._update(update[0], Line(formula, {update[1]: line.readings[line.expr]}))
-            self.definitions.define(head, line.expr)
+        if line is None:
+            if formula.relation != ":=":
+                self._define(head, None)
+            self.chain = []
+            self.just_defined = head
+        elif isinstance(head, Sym) and self.updates.take(head, line):
             self.chain = [line]
-            return True
-        is_number = line is not None and not has_name(line.expr)
-        if (
-            known
-            and is_number
-            and any(self.values.among(Sym(name)) for name in names_in(head, self.definitions) - {head.name})
-        ):
+            self.just_defined = None
+        elif self._is_claim(opening, head, line):
             return False
-        is_value = is_number and isinstance(head, Sym)
-        if known and line and not is_value:
-            other_arguments = known.head != head and not (isinstance(head, Apply) and len(head.args) > 1)
-            if other_arguments or line.expr == ZERO or self.just_defined == head:
-                return False
-            if self.judge.agrees(opening, line):
-                return False
-            self.update = None
+        else:
+            self._give_meaning(head, line)
+            self.chain = [line]
+            self.just_defined = head
+        return True
+
+    def _is_claim(self, opening: Line, head: Sym | Apply, line: Line) -> bool:
+        """Whether `head = line` says what a defined name comes to, and so is a step."""
+        known = self.definitions.find(head)
+        if known is None:
+            return False
+        ingredients = names_in(head, self.definitions) - {head.name}
+        if not has_name(line.expr) and any(self.values.among(Sym(name)) for name in ingredients):
+            return True
+        if _is_value(head, line.expr):
+            return False
+        other_arguments = known.head != head and not (isinstance(head, Apply) and len(head.args) > 1)
+        return other_arguments or line.expr == ZERO or self.just_defined == head or self.judge.agrees(opening, line)
+
+    def _give_meaning(self, head: Sym | Apply, line: Line) -> None:
+        place = line.formula.line
+        is_value = _is_value(head, line.expr)
+        if is_value:
+            self.review.note(place, Message("check.read_value", name=text(head), value=text(line.expr)))
+        elif known := self.definitions.find(head):
+            self.updates.rule = None
             # The same ingredients suggest a restatement gone wrong, and not a new problem.
             names = names_in(line.expr, self.definitions)
             if len(names) > 1 and known.body and names == names_in(known.body, self.definitions):
-                self.review.unreadable(formula, Message("check.restated", name=text(head)))
+                self.review.unreadable(line.formula, Message("check.restated", name=text(head)))
             else:
-                self.review.note(formula.line, Message("check.redefined", name=text(head)))
-        elif line and is_value:
-            self.review.note(formula.line, Message("check.read_value", name=text(head), value=text(line.expr)))
-        elif line:
-            self.review.note(formula.line, Message("check.read_definition", name=text(head)))
-        if line and isinstance(head, Sym) and self.values.is_variable(head) and (is_value or self.judge.solving):
-            self.values.give(head, line.expr)
-        elif formula.relation != ":=" or line:
-            self.definitions.define(head, line.expr if line else None)
-            self.values.forget(head)
-            self.values.lapsed |= self.values.used and not is_value
-            self.judge.solving = False
-        self.chain, self.just_defined = [line] if line else [], head
-        for reading in next(iter(line.readings.values())) if line else ():
-            self.review.note(formula.line, reading)
-        return True
-
-    def _is_update(self, head: Sym, line: Line) -> bool:
-        """Whether the new value is made from the old one, perhaps by way of a name: θ := temp."""
-        known = self.definitions.find(head)
-        if known and not (known.body and not has_name(known.body)):
-            return False
-        with suppress(Unclear):
-            if line.formula.relation == ":=" and head in dict(symbols(written_out(line.expr, self.definitions))):
-                return True
-        return head in dict(symbols(line.expr))
-
-    def _update(self, target: Sym, line: Line) -> None:
-        """θ := θ − … starts a chain. It is also a step, from the writer's general rule or else from the textbook's."""
-        if self.update and (rule := self._rule_for(target, *self.update)):
-            self.judge.compare([rule], line)
+                self.review.note(place, Message("check.redefined", name=text(head)))
         else:
-            self._compare_with_descent(target, line)
-        is_wrong = any(each.kind == "wrong" and each.line == line.formula.line for each in self.review.findings)
-        if contains(line.expr, Deriv) and not is_wrong:
-            self.update = target, line
-        self.chain, self.just_defined, self.updated = [line], None, target
+            self.review.note(place, Message("check.read_definition", name=text(head)))
+        if isinstance(head, Sym) and self.values.is_variable(head) and (is_value or self.judge.solving):
+            self.values.give(head, line.expr)
+        else:
+            self._define(head, line.expr)
+        for reading in line.notes:
+            self.review.note(place, reading)
 
-    def _compare_with_descent(self, target: Sym, line: Line) -> None:
-        try:
-            with self.judge.spending():
-                rule = descent_rule(target, line.expr, self.definitions, self.judge.comparer)
-        except Unclear as error:
-            self.review.unreadable(line.formula, error.message)
-            return
-        self.review.note(line.formula.line, Message("check.read_update", rule=text(rule)))
-        cause = Message("check.not_descent", rule=text(rule))
-        self.judge.compare([Line(replace(line.formula, relation=":="), {rule: []})], line, cause)
+    def _define(self, head: Sym | Apply, body: Expr | None) -> None:
+        self.definitions.define(head, body)
+        self.values.forget(head)
+        if self.values.used and not (body and _is_value(head, body)):
+            self.values.lapsed = True
+        self.judge.solving = False
 
-    def _rule_for(self, target: Sym, general: Sym, rule: Line) -> Line | None:
-        if target == general:
-            return rule
-        if target.name == general.name and len(general.sub) == len(target.sub) == 1 and isinstance(general.sub[0], Sym):
-            return Line(rule.formula, {substitute(rule.expr, {general.sub[0]: target.sub[0]}): []})
-        return None
+
+def _is_value(head: Sym | Apply, body: Expr) -> bool:
+    return isinstance(head, Sym) and not has_name(body)

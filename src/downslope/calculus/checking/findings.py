@@ -1,6 +1,6 @@
-"""The lines of a learner's derivation as they were read, and what checking them found."""
+"""What checking a learner's derivation found."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal
 
 from downslope.calculus.checking.statements import Formula
@@ -43,17 +43,3 @@ class Review:
     def note(self, line: int, reading: Message) -> None:
         if all(reading != known for _, known in self.readings):
             self.readings.append((line, reading))
-
-
-@dataclass
-class Line:
-    formula: Formula
-    readings: dict[Expr, list[Message]]
-    """Its trees, the usual one first, each with its notes. Once a step has relied on one, only that is left."""
-
-    @property
-    def expr(self) -> Expr:
-        return next(iter(self.readings))
-
-    def as_opening(self) -> "Line":
-        return replace(self, formula=replace(self.formula, relation=""))

@@ -5,12 +5,12 @@ from downslope.calculus.expression.errors import Unclear
 from downslope.calculus.expression.names import free_indices, free_names, symbols
 from downslope.calculus.expression.printing import text
 from downslope.calculus.expression.shorthand import written_out
-from downslope.calculus.expression.tree import Add, Deriv, Expr, Sum, Sym, walk
+from downslope.calculus.expression.tree import Add, Deriv, Expr, Sum, Sym, nodes_of
 
 
 def derivatives(expr: Expr) -> list[tuple[Sym, list[Sym]]]:
     """Each derivative's variable, with the names in its body."""
-    found = (node for node in walk(expr) if isinstance(node, Deriv))
+    found = nodes_of(Deriv, expr)
     return [(node.var, [each for each, _ in symbols(node.body)]) for node in found if isinstance(node.var, Sym)]
 
 
@@ -33,8 +33,8 @@ def refuse_vectors(expr: Expr) -> None:
 def refuse_muddles(first: Expr, second: Expr, definitions: Definitions) -> None:
     """Two lines may differ only because a letter has two meanings. That is called neither wrong nor right."""
     for one, other in ((first, second), (second, first)):
-        for total in (node for node in walk(one) if isinstance(node, Sum)):
-            by = {name for node in walk(total.body) if isinstance(node, Deriv) for name in free_names(node.var)}
+        for total in nodes_of(Sum, one):
+            by = {name for node in nodes_of(Deriv, total.body) for name in free_names(node.var)}
             if total.index in by and total.index in free_indices(other):
                 raise Unclear("check.index_twice", index=total.index)
     for symbol, _ in symbols(Add((first, second))):

@@ -18,21 +18,21 @@ _PARAMETERS = re.compile(r"(?:\\left)?\((?:[^()+*/-]|\([ijk]\))*\)")
 
 def notation_of(found: list[Statement]) -> Notation:
     """The notation of the whole file, with the names that stand on the left of its definitions."""
-    functions, defined = set(), set()
+    functions: set[str] = set()
+    defined: set[str] = set()
     for statement in found:
-        for formula, _ in zip(statement.formulas, statement.formulas[1:], strict=False):
+        for place, formula in enumerate(statement.formulas[:-1]):
             written = fold(formula.text)
-            cut = re.search(r"(\\left)?\(|$", written)
-            assert cut
-            head = _HEAD.fullmatch(written[: cut.start()])
-            if head and head[1] not in SPELLINGS and head[1] != "sum":
-                name = GREEK.get(head[1], head[1])
-                if _PARAMETERS.fullmatch(written[cut.start() :]) and (
-                    formula is statement.formulas[0] or len(name) == 1
-                ):
-                    functions.add(name)
-                elif cut.start() == len(written) and formula is statement.formulas[0] and not formula.relation:
-                    defined.add(name)
+            before_bracket = re.split(r"(?:\\left)?\(", written, maxsplit=1)[0]
+            bracket = written.removeprefix(before_bracket)
+            head = _HEAD.fullmatch(before_bracket)
+            if not head or head[1] in SPELLINGS or head[1] == "sum":
+                continue
+            name = GREEK.get(head[1], head[1])
+            if _PARAMETERS.fullmatch(bracket) and (place == 0 or len(name) == 1):
+                functions.add(name)
+            elif not bracket and not formula.relation:
+                defined.add(name)
     maths = [each for each in found if not each.aside and (len(each.formulas) > 1 or each.formulas[0].relation)]
     joined = "\n".join(formula.text for statement in maths for formula in statement.formulas)
     # e is a variable in ∂f/∂e and ∂²f/∂e², but not in ∂e^z/∂z.

@@ -6,15 +6,16 @@ from dataclasses import replace
 from fractions import Fraction
 from itertools import product
 
-from downslope.calculus.checking.findings import Finding, Line, Review
+from downslope.calculus.checking.findings import Finding, Review
 from downslope.calculus.checking.guards import derivatives, refuse_empty_derivatives, refuse_muddles, refuse_vectors
+from downslope.calculus.checking.lines import Line
 from downslope.calculus.checking.slips import name_slip
 from downslope.calculus.checking.values import Values
 from downslope.calculus.evaluation.compare import Comparer, Difference
 from downslope.calculus.evaluation.precise import Budget
 from downslope.calculus.expression.definitions import Definitions
 from downslope.calculus.expression.errors import Unclear
-from downslope.calculus.expression.names import INDEX_LETTERS, free_indices, has_name, symbols
+from downslope.calculus.expression.names import INDEX_LETTERS, MADE_UP, free_indices, has_name, symbols
 from downslope.calculus.expression.printing import text
 from downslope.calculus.expression.shorthand import written_out
 from downslope.calculus.expression.tree import (
@@ -28,8 +29,8 @@ from downslope.calculus.expression.tree import (
     Sum,
     Sym,
     contains,
+    nodes_of,
     rational,
-    walk,
 )
 from downslope.messages import Message
 
@@ -50,7 +51,8 @@ class Judge:
 
     @contextmanager
     def spending(self, share: float = 1) -> Iterator[None]:
-        self.budget = Budget(allowed := min(self.work_left, share * _WORK_PER_STEP))
+        allowed = min(self.work_left, share * _WORK_PER_STEP)
+        self.budget = Budget(allowed)
         self.definitions = self.general
         try:
             yield
@@ -59,7 +61,7 @@ class Judge:
 
     @property
     def comparer(self) -> Comparer:
-        given = {
+        given: dict[tuple[str, int | str], Fraction] = {
             (entry.head.name, int(entry.head.sub[0].value)): value
             for entry in self.definitions.entries
             if isinstance(entry.head, Sym) and len(entry.head.sub) == 1 and isinstance(entry.head.sub[0], Num)
@@ -74,7 +76,7 @@ class Judge:
 
     def compare(self, chain: list[Line], later: Line, cause: Message | None = None) -> None:
         """Record the verdict on `later`. `cause` is what to say if it is wrong, where the chain is not the writer's."""
-        notes = [*chain[-1].readings[chain[-1].expr], *later.readings[later.expr]]
+        notes = [*chain[-1].notes, *later.notes]
         with self.spending():
             try:
                 found = self._in_any_reading(chain, later, notes)
@@ -88,12 +90,14 @@ class Judge:
             self.review.note(later.formula.line, reading)
 
     def _in_any_reading(self, chain: list[Line], later: Line, notes: list[Message]) -> Difference | None:
-        earlier, found = chain[-1], None
+        earlier = chain[-1]
+        found = None
         for before, after in product(earlier.readings, later.readings):
             tried = [*earlier.readings[before], *later.readings[after]]
             differs = self._judge(chain, before, after, tried)
             if found is None or differs is None:
-                found, notes[:] = differs, tried
+                found = differs
+                notes[:] = tried
             if differs is None:
                 later.readings = {after: later.readings[after]}
                 break
@@ -104,7 +108,8 @@ class Judge:
         before, values = chain[-1].expr, self.values
         first, second = self._write_out(before), self._write_out(later.expr)
         if values.among(Add((first, second))):
-            told, left = values.told(Add((first, second))), values.among(second)
+            told = values.told(Add((first, second)))
+            left = values.among(second)
             self.definitions = values.added_to(self.general)
             there = self._in_any_reading(chain, later, notes)
             # A derivative that still has its variable in it is claimed for every value.
@@ -136,15 +141,14 @@ class Judge:
         elif not (later.expr == ZERO or (opens and not has_name(later.expr))):
             return False
         unknowns = [self.variable] if isinstance(self.variable, Sym) else list(dict(symbols(first)))
-        unknowns = [name for name in unknowns if not self.general.find(name) and not name.name.startswith("#")]
+        unknowns = [name for name in unknowns if not self.general.find(name) and not name.name.startswith(MADE_UP)]
         return any(self.comparer.difference(Deriv(name, first), ZERO, points=3) for name in unknowns)
 
     def _write_out(self, expr: Expr) -> Expr:
         return written_out(expr, self.definitions, by=self.variable)
 
     def _judge(self, chain: list[Line], before: Expr, after: Expr, notes: list[Message]) -> Difference | None:
-        nodes = (node for expr in (*(line.expr for line in chain), after) for node in walk(expr))
-        self.variable = next((node.var for node in nodes if isinstance(node, Deriv)), None)
+        self.variable = next((node.var for node in nodes_of(Deriv, *(line.expr for line in chain), after)), None)
         first, second = (
             written_out(each, self.definitions, by=self.variable, note=notes.append) for each in (before, after)
         )
@@ -184,13 +188,13 @@ class Judge:
             same_line = earlier.formula.line == formula.line
             cause = Message("check.differs_here") if same_line else Message("check.differs", line=earlier.formula.line)
         self.review.findings.append(
-            Finding(formula.line, "wrong", cause, formula.text, formula.column, None, slip, found)
+            Finding(formula.line, "wrong", cause, formula.text, formula.column, slip=slip, example=found)
         )
 
 
 def _parameter_indices(expr: Expr) -> set[tuple[str, bool]]:
     """The j of each ∂/∂θ_j where there is a θ_0 too, and whether θ_0 and θ_1 are all that there are."""
-    sums_from_zero = any(isinstance(node, Sum) and node.low == ZERO for node in walk(expr))
+    sums_from_zero = any(node.low == ZERO for node in nodes_of(Sum, expr))
     return {
         (index, {name.sub for name in names if name.name == var.name and name != var} == {(ZERO,), (ONE,)})
         for var, names in derivatives(expr)

@@ -6,7 +6,7 @@ from itertools import islice
 
 from downslope.calculus.evaluation.compare import Comparer, Difference
 from downslope.calculus.expression.errors import Unclear
-from downslope.calculus.expression.names import free_indices, symbols
+from downslope.calculus.expression.names import MADE_UP, free_indices, symbols
 from downslope.calculus.expression.printing import text
 from downslope.calculus.expression.tree import (
     Add,
@@ -22,6 +22,7 @@ from downslope.calculus.expression.tree import (
     Sym,
     add,
     mul,
+    nodes_of,
     number,
     walk,
 )
@@ -36,7 +37,7 @@ def name_slip(
 ) -> Message | None:
     """`earlier` and `later` are as the learner wrote them, and differ at `found`."""
     right, wrong = write_out(earlier), write_out(later)
-    bound = {node.index for node in walk(Add((right, wrong))) if isinstance(node, Sum)}
+    bound = {node.index for node in nodes_of(Sum, right, wrong)}
     for index in free_indices(wrong):
         if index in bound and index not in free_indices(right):
             return Message("check.index_outside", index=index)
@@ -46,7 +47,7 @@ def name_slip(
                 return slip
         except Unclear:
             continue
-    decimals = any(isinstance(node, Num) and node.value.denominator > 1 for node in walk(later))
+    decimals = any(node.value.denominator > 1 for node in nodes_of(Num, later))
     if decimals and abs(found.first - found.second) < 0.01 * abs(found.first):
         return Message("check.rounded")
     return None
@@ -62,13 +63,13 @@ def _repairs(earlier: Expr, later: Expr, right: Expr, found: Difference) -> Iter
             slip = Message("check.extra_factor", factor=text(number(1 / ratio)))
         yield Mul((number(ratio), later)), slip
     yield from _anywhere(later, _take_away)
-    for term in dict.fromkeys(term for node in walk(earlier) if isinstance(node, Add) for term in node.terms):
+    for term in dict.fromkeys(term for node in nodes_of(Add, earlier) for term in node.terms):
         yield Add((later, term)), Message("check.lost_term", term=text(term))
         yield Add((term, Neg(later))), Message("check.lost_start", term=text(term))
     for factor in _likely_factors(earlier, right):
         key = "check.inner_derivative" if isinstance(factor, Deriv) else "check.missing_factor"
-        yield from _anywhere(later, _multiplying(factor, Message(key, factor=text(factor))), whole=True)
-    for half in (half for node in walk(right) if isinstance(node, Deriv) for half in _half_derivatives(node)):
+        yield from _anywhere(later, _multiplying(factor, Message(key, factor=text(factor))))
+    for half in (half for node in nodes_of(Deriv, right) for half in _half_derivatives(node)):
         yield Add((later, half)), Message("check.lost_term", term=text(half))
 
 
@@ -103,13 +104,12 @@ def _multiplying(factor: Expr, slip: Message) -> Callable[[Expr, bool], Iterator
 
 def _likely_factors(earlier: Expr, right: Expr) -> list[Expr]:
     """The names and factors of the earlier line, its divisors, and the inner derivatives that it calls for."""
-    factors: list[Expr] = [symbol for symbol, _ in symbols(right) if not symbol.name.startswith("#")]
-    for node in walk(earlier):
-        factors += [factor for factor in node.factors if not isinstance(factor, Deriv)] if isinstance(node, Mul) else []
-    divisors = (symbol for node in walk(right) if isinstance(node, Div) for symbol, _ in symbols(node.bottom))
+    factors: list[Expr] = [symbol for symbol, _ in symbols(right) if not symbol.name.startswith(MADE_UP)]
+    factors += [factor for node in nodes_of(Mul, earlier) for factor in node.factors if not isinstance(factor, Deriv)]
+    divisors = (symbol for node in nodes_of(Div, right) for symbol, _ in symbols(node.bottom))
     factors += [Div(number(1), symbol) for symbol in divisors]
-    for node in walk(right):
-        if isinstance(node, Deriv) and isinstance(node.var, Sym) and not node.var.name.startswith("#"):
+    for node in nodes_of(Deriv, right):
+        if isinstance(node.var, Sym) and not node.var.name.startswith(MADE_UP):
             inners = (inner for part in walk(node.body) if isinstance(part, Pow | Call) for inner in part.children)
             factors += [Deriv(node.var, inner) for inner in inners if inner.children]
     return list(dict.fromkeys(factors))

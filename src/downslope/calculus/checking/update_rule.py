@@ -3,18 +3,24 @@
 import re
 from contextlib import suppress
 from fractions import Fraction
+from typing import NamedTuple
 
 from downslope.calculus.checking.guards import names_in
 from downslope.calculus.evaluation.compare import Comparer
 from downslope.calculus.expression.definitions import Definitions
 from downslope.calculus.expression.errors import Unclear
-from downslope.calculus.expression.names import symbols
+from downslope.calculus.expression.names import MADE_UP, symbols
 from downslope.calculus.expression.printing import text
 from downslope.calculus.expression.shorthand import written_out
-from downslope.calculus.expression.tree import ONE, Add, Apply, Deriv, Expr, Mul, Neg, Num, Sym, number, walk
+from downslope.calculus.expression.tree import ONE, Add, Apply, Deriv, Expr, Mul, Neg, Num, Sym, nodes_of, number
 
 _LIKELIHOODS = {"ℓ", "l", "ll", "LL"}
 _COSTS = {"J", "L", "E", "C", "Q", "R", "S", "loss", "cost", "error", "mse", "sse", "rss", *_LIKELIHOODS}
+
+
+class Assignment(NamedTuple):
+    target: Sym
+    value: Expr
 
 
 def descent_rule(target: Sym, update: Expr, definitions: Definitions, comparer: Comparer) -> Expr:
@@ -23,10 +29,10 @@ def descent_rule(target: Sym, update: Expr, definitions: Definitions, comparer: 
     slope = Deriv(target, cost)
     written, gradient = written_out(update, definitions, by=target), written_out(slope, definitions)
     known = {symbol.name for symbol, _ in symbols(gradient)}
-    new = [name for name in dict(symbols(written)) if name.name not in known and not name.name.startswith("#")]
+    new = [name for name in dict(symbols(written)) if name.name not in known and not name.name.startswith(MADE_UP)]
     new = [name for name in new if not definitions.find(name)]
-    rate = new[0] if len(new) == 1 else None if new else _numeric_rate(target, written, gradient, comparer)
-    if rate is None:
+    rate = new[0] if new else _numeric_rate(target, written, gradient, comparer)
+    if rate is None or len(new) > 1:
         raise Unclear("check.no_rate", name=text(target))
     if cost.name in _LIKELIHOODS:
         climb = Add((target, Mul((rate, gradient))))
@@ -35,7 +41,7 @@ def descent_rule(target: Sym, update: Expr, definitions: Definitions, comparer: 
     return Add((target, Neg(Mul((rate, slope)))))
 
 
-def as_assignment(head: Sym, value: Expr, definitions: Definitions) -> tuple[Sym, Expr] | None:
+def as_assignment(head: Sym, value: Expr, definitions: Definitions) -> Assignment | None:
     """w_new = w − … or w_{t+1} = w_t − …, as w := w − …, if a cost depends on w."""
     clocks = {part for index in head.indices if isinstance(index, Add) for part in (index, index.terms[0])}
 
@@ -49,7 +55,7 @@ def as_assignment(head: Sym, value: Expr, definitions: Definitions) -> tuple[Sym
     with suppress(Unclear):
         if isinstance(target, Sym) and target != head and target in dict(symbols(value)):
             _cost(target, definitions)
-            return target, value
+            return Assignment(target, value)
     return None
 
 
@@ -78,4 +84,4 @@ def _numeric_rate(target: Sym, written: Expr, gradient: Expr, comparer: Comparer
         for simple in (ratio.limit_denominator(10**6), Fraction(f"{float(ratio):.12g}")):
             if simple and comparer.difference(step, Mul((number(simple), gradient))) is None:
                 return number(abs(simple), decimal=True)
-    return next((node for node in walk(written) if isinstance(node, Num) and node.value.denominator > 1), None)
+    return next((node for node in nodes_of(Num, written) if node.value.denominator > 1), None)

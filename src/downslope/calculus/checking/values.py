@@ -6,12 +6,12 @@ from dataclasses import replace
 from downslope.calculus.expression.definitions import Definition, Definitions
 from downslope.calculus.expression.names import symbols
 from downslope.calculus.expression.printing import text
-from downslope.calculus.expression.tree import ZERO, Apply, Deriv, Expr, Sym, walk
+from downslope.calculus.expression.tree import ZERO, Apply, Deriv, Expr, Sym, nodes_of
 
 
 class Values:
     def __init__(self, formulas: Sequence[Expr]) -> None:
-        by = (node.var for formula in formulas for node in walk(formula) if isinstance(node, Deriv))
+        by = (node.var for node in nodes_of(Deriv, *formulas))
         self._families = {(var.name, len(var.indices)) for var in by if isinstance(var, Sym)}
         self._arguments = {Sym("x"), *(arg for head in formulas if isinstance(head, Apply) for arg in head.args)}
         self._given: dict[Sym, Expr] = {}
@@ -23,9 +23,9 @@ class Values:
 
     def is_variable(self, name: Sym) -> bool:
         """Whether the notes differentiate by it, or have a function of it. x₀ is the constant 1 all the same."""
-        return (name in self._arguments or (name.name, len(name.indices)) in self._families) and name != Sym(
-            "x", (ZERO,)
-        )
+        if name == Sym("x", (ZERO,)):
+            return False
+        return name in self._arguments or (name.name, len(name.indices)) in self._families
 
     def give(self, name: Sym, value: Expr) -> None:
         self._given[name] = value

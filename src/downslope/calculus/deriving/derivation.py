@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from downslope.calculus.deriving.rules import Rules
 from downslope.calculus.deriving.simplify import collect, flatten, tidy
 from downslope.calculus.expression.errors import Unclear
-from downslope.calculus.expression.tree import ONE, Add, Deriv, Expr, Mul, Neg, Sym, swap, walk
+from downslope.calculus.expression.tree import ONE, Add, Deriv, Expr, Mul, Neg, Sym, nodes_of, swap
 
 MAX_STEPS = 400
 MAX_WRITTEN = 60_000
@@ -52,7 +52,7 @@ def work_out(expr: Expr, var: Sym, rules: Rules | None = None) -> Working:
     steps: list[Step] = []
     written = 0
     _check_length(0, start.size * _FEWEST_LINES)
-    while pending := [node for node in walk(line) if isinstance(node, Deriv)]:
+    while pending := list(nodes_of(Deriv, line)):
         # The outer factor of a chain comes first, and then whatever is 0 or 1 at sight.
         easy = (node for node in pending if node.var != var or node.body == var or not rules.depends(node.body, var))
         ready = next(easy, None)
@@ -85,12 +85,14 @@ def _check_length(steps: int, written: int) -> None:
 
 def _cancellation(steps: list[Step]) -> list[Step]:
     """The slope of σ brings back σ(θᵀx). Called h again, it cancels against the slope of the loss."""
-    opened, line = next(step for step in reversed(steps) if step.case == "definition"), steps[-1].line
-    meaning, name = flatten(opened.after.children[-1]), opened.facts["part"]
+    line = steps[-1].line
+    opened = next(step for step in reversed(steps) if step.case == "definition")
+    name = opened.facts["part"]
+    meaning = flatten(opened.after.children[-1])
     if (named := swap(line, meaning, name)) == line:
         return []
-    cancelled, facts = collect(named), {"part": name, "meaning": meaning}
+    cancelled = collect(named)
     return [
-        Step("definition", "name", meaning, name, named, facts),
+        Step("definition", "name", meaning, name, named, {"part": name, "meaning": meaning}),
         Step("algebra", "cancel", named, cancelled, cancelled, {"factor": Mul((name, Add((ONE, Neg(name)))))}),
     ]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from downslope.calculus.deriving.regression import Regression
 from downslope.calculus.evaluation.arrays import evaluate
 from downslope.calculus.expression.names import substitute
-from downslope.calculus.expression.tree import ZERO, Apply, Expr, Sum, Sym, walk
+from downslope.calculus.expression.tree import ZERO, Apply, Expr, Sum, Sym, nodes_of, walk
 from downslope.messages import InputError
 
 Floats = NDArray[np.float64]
@@ -106,7 +106,7 @@ def _add_up(
 ) -> _Pass:
     hypothesis = substitute(cast.hypothesis, dict(zip(cast.head.args, cast.prediction.args, strict=True)))
     sums: dict[Expr, Any] = dict.fromkeys(totals, 0.0)
-    uses = {node for total in totals for node in walk(total) if isinstance(node, Apply)}
+    uses = {node for total in totals for node in nodes_of(Apply, total)}
     first: dict[int, list[float]] = {}
     last: list[float] = []
     rows = 0

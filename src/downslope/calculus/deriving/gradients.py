@@ -6,11 +6,11 @@ from downslope.calculus.deriving.derivation import differentiate
 from downslope.calculus.deriving.rules import Rules
 from downslope.calculus.deriving.simplify import tidy
 from downslope.calculus.expression.errors import MAX_NODES, Unclear
-from downslope.calculus.expression.tree import Call, Deriv, Expr, Sym, walk
+from downslope.calculus.expression.tree import Call, Deriv, Expr, Sym, nodes_of
 
 
 def has_kinks(expr: Expr) -> bool:
-    return any(isinstance(node, Call) and node.name in ("abs", "sign") for node in walk(expr))
+    return any(node.name in ("abs", "sign") for node in nodes_of(Call, expr))
 
 
 def unwritten_derivative(expr: Expr, var: Sym) -> Expr:

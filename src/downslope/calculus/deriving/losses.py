@@ -53,7 +53,9 @@ def _with_algebra(working: Working, **lines: str) -> Working:
 @cache
 def _logistic() -> Loss:
     z, p = Sym("z"), Sym("p")
-    link, head, definitions = Apply("σ", "", (z,)), Apply("ℓ", "", (p, Sym("y"))), Definitions()
+    link = Apply("σ", "", (z,))
+    head = Apply("ℓ", "", (p, Sym("y")))
+    definitions = Definitions()
     definitions.define(link, _read("1/(1 + e^(-z))"))
     definitions.define(head, _read("-y*ln(p) - (1 - y)*ln(1 - p)"))
     sigmoid = _with_algebra(
@@ -74,10 +76,11 @@ def _logistic() -> Loss:
 @cache
 def _huber(loss: str, slope: str, residual: str, threshold: str) -> Loss:
     r, delta = Sym(residual), Sym(threshold)
-    head, clipped, definitions = Apply(loss, "", (r,)), Apply(slope, "", (r,)), Definitions()
+    head, clipped = Apply(loss, "", (r,)), Apply(slope, "", (r,))
     pieces = [substitute(_read(piece), {Sym("r"): r, Sym("δ"): delta}) for piece in ("r^2/2", "δ*(abs(r) - δ/2)")]
     conditions = tuple(Condition((Call("abs", r), delta), sign) for sign in "≤>")
     within, beyond = (work_out(piece, r) for piece in pieces)
+    definitions = Definitions()
     definitions.define(head, Cases(tuple(pieces), conditions))
     definitions.define(clipped, Cases((within.result, beyond.result), conditions))
     lemmas = {"within": within, "beyond": beyond}

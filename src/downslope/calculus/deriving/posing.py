@@ -35,9 +35,9 @@ from downslope.calculus.expression.tree import (
     Sym,
     add,
     contains,
+    nodes_of,
     number,
     rational,
-    walk,
 )
 from downslope.calculus.parsing.notation import Notation
 from downslope.calculus.parsing.parser import parse
@@ -61,9 +61,9 @@ def expression_problem(formula: str, wrt: Sequence[str] = ()) -> Problem:
     variables = _spelled_as_in(expr, named, notes) or _variables_of(expr)
     if not variables:
         raise InputError("derive.no_variable")
+    sums_from_zero = any(total.low == ZERO for total in nodes_of(Sum, expr))
     for var in variables:
-        ranges = [node for node in walk(expr) if isinstance(node, Sum) and node.low == ZERO]
-        if free_indices(var) and (ranges or Sym(var.name, (ZERO,)) in dict(symbols(expr))):
+        if free_indices(var) and (sums_from_zero or Sym(var.name, (ZERO,)) in dict(symbols(expr))):
             notes += _zero_note(expr, var)
     return Problem(expr, _limited(variables), notes=_distinct(notes))
 
@@ -86,8 +86,18 @@ def linear_problem(n_features: int | None, wrt: Sequence[str] = (), loss: str = 
         in_family = var.name == "θ" and len(var.sub) == 1 and not (var.row or count)
         if not (in_family or var in parameters + variables):
             raise _not_a_parameter(var, parameters[:12] or variables)
-    head, (target, row, rows, rate) = Apply("h", "θ", (x,)), map(Sym, "yimα")
-    cast = Regression(head, hypothesis, features, parameters, target, row, rows, rate, True, loss_named(loss))
+    cast = Regression(
+        head=Apply("h", "θ", (x,)),
+        hypothesis=hypothesis,
+        features=features,
+        parameters=parameters,
+        loss=loss_named(loss),
+        linear=True,
+        target=Sym("y"),
+        row=Sym("i"),
+        rows=Sym("m"),
+        rate=Sym("α"),
+    )
     return _regression_problem(cast, arguments, _limited(named or variables), [])
 
 
@@ -124,10 +134,18 @@ def hypothesis_problem(
     def unused(letters: str) -> Sym:
         return Sym(unused_name(hypothesis, prefer=letters))
 
-    head = Apply(unused("hfg").name, "", tuple(features))
-    target, row, rows, rate = map(unused, ("yYz", "ikj", "mNn", "αηγ"))
-    measure = loss_named(loss, hypothesis)
-    cast = Regression(head, hypothesis, tuple(features), tuple(parameters), target, row, rows, rate, False, measure)
+    cast = Regression(
+        head=Apply(unused("hfg").name, "", tuple(features)),
+        hypothesis=hypothesis,
+        features=tuple(features),
+        parameters=tuple(parameters),
+        loss=loss_named(loss, hypothesis),
+        linear=False,
+        target=unused("yYz"),
+        row=unused("ikj"),
+        rows=unused("mNn"),
+        rate=unused("αηγ"),
+    )
     variables = [name for name in parameters if name in named or not named]
     return _regression_problem(cast, cast.parameters, _limited(variables), notes)
 
@@ -165,7 +183,7 @@ def _complete(expr: Expr, notes: list[Message]) -> Expr:
     """`expr` with its sums given limits, if it is something that the rules can take."""
     if contains(expr, (Deriv, Prime)):
         raise InputError("derive.has_derivative")
-    if any(isinstance(node, Call) and node.name == "log" for node in walk(expr)):
+    if any(node.name == "log" for node in nodes_of(Call, expr)):
         notes.append(Message("calculus.read_log"))
     return written_out(expr, Definitions.around([expr]), note=notes.append)
 
@@ -187,11 +205,12 @@ def _variables_of(expr: Expr) -> list[Sym]:
     single, families = [], []
     for symbol, bound in symbols(expr):
         if _is_summed(symbol, bound):
-            families += [replace(symbol, sub=(Sym("j"),), row=())] if len(symbol.indices) == 1 else []
+            if len(symbol.indices) == 1:
+                families.append(replace(symbol, sub=(Sym("j"),), row=()))
         elif symbol.indices or symbol.name not in counters:
             single.append(symbol)
     chosen = [family for family in families if family.name in _PARAMETER_LETTERS]
-    return list(dict.fromkeys(single + chosen or families))
+    return list(dict.fromkeys((single + chosen) or families))
 
 
 def _is_summed(symbol: Sym, bound: frozenset[str]) -> bool:

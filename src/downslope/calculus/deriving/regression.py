@@ -16,12 +16,12 @@ class Regression:
     features: tuple[Sym, ...]
     """Empty where the number of features is left as n."""
     parameters: tuple[Sym, ...]
+    loss: Loss
+    linear: bool
     target: Sym
     row: Sym
     rows: Sym
     rate: Sym
-    linear: bool
-    loss: Loss
 
     @property
     def prediction(self) -> Apply:

@@ -140,12 +140,10 @@ class Rules:
         if not any(name in free_names(symbol) for symbol in uses):
             return Move("sum", "sigma", replace(total, body=Deriv(var, total.body)), {"index": index})
         # The sum runs over the variable's own family, θ_k for θ_j, so that one term holds the variable.
-        low, wanted = rational(first), var.indices[0]
-        if (
-            any(symbol.indices != (index,) for symbol in uses)
-            or low is None
-            or (low > 1 and not isinstance(wanted, Num))
-        ):
+        low = rational(first)
+        wanted = var.indices[0]
+        one_member_each = all(symbol.indices == (index,) for symbol in uses)
+        if not one_member_each or low is None or (low > 1 and not isinstance(wanted, Num)):
             raise Unclear("calculus.no_rule", part=printing.text(total), var=printing.text(var))
         if isinstance(wanted, Num) and not low <= wanted.value <= (rational(last) or wanted.value):
             return Move("constant", "constant", ZERO, {"part": total})
@@ -162,11 +160,13 @@ def _may_be(symbol: Sym, var: Sym, bound: frozenset[str]) -> bool:
     def is_label(index: Expr) -> bool:
         return isinstance(index, Sym) and index.name not in INDEX_LETTERS | bound
 
-    return not any(
-        mine != its
-        and (is_label(mine) or is_label(its) or (isinstance(mine, Num) and (isinstance(its, Num) or mine == ZERO)))
-        for mine, its in zip(symbol.indices, var.indices, strict=True)
-    )
+    def may_match(mine: Expr, its: Expr) -> bool:
+        if mine == its:
+            return True
+        both_numbers = isinstance(mine, Num) and isinstance(its, Num)
+        return not (is_label(mine) or is_label(its) or both_numbers or mine == ZERO)
+
+    return all(map(may_match, symbol.indices, var.indices))
 
 
 def _composite(body: Expr, inner: Expr, var: Sym) -> Move:

@@ -40,7 +40,9 @@ def _parts(expr: Expr, kind: type[Expr]) -> tuple[Expr, ...]:
 
 
 def _negated(expr: Expr) -> Expr:
-    return expr.arg if isinstance(expr, Neg) else ZERO if expr == ZERO else Neg(expr)
+    if isinstance(expr, Neg):
+        return expr.arg
+    return ZERO if expr == ZERO else Neg(expr)
 
 
 def tidy(expr: Expr) -> Expr:

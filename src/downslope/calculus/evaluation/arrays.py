@@ -14,8 +14,6 @@ from downslope.calculus.expression.printing import text
 from downslope.calculus.expression.tree import Add, Call, Cases, Const, Div, Expr, Mul, Neg, Num, Pow, Sum, Sym, number
 from downslope.calculus.parsing.parser import formula_in
 
-_NUMPY_NAMES = {"asin": "arcsin", "acos": "arccos", "atan": "arctan"}
-
 
 def evaluate(expr: Expr, known: Mapping[Expr, Any]) -> Any:
     """`known` gives a number or an array for each name, and may give one for any larger part too.
@@ -42,8 +40,7 @@ def evaluate(expr: Expr, known: Mapping[Expr, Any]) -> Any:
         case Call(name, arg) if FUNCTIONS[name].meaning:
             return evaluate(formula_in(FUNCTIONS[name].meaning, Sym("u")), {Sym("u"): evaluate(arg, known)})
         case Call(name, arg):
-            routine = FUNCTIONS[name].routine or name
-            return getattr(np, _NUMPY_NAMES.get(routine, routine))(evaluate(arg, known))
+            return getattr(np, FUNCTIONS[name].routine or name)(evaluate(arg, known))
         case Sum(str(index), Num(low), Num(high), body, False):
             places = range(int(low), int(high) + 1)
             return sum(evaluate(substitute(body, {Sym(index): number(place)}), known) for place in places)

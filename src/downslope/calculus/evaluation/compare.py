@@ -6,13 +6,14 @@ There is no tolerance. A difference that shrinks when the digits are doubled is 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
+from itertools import product
 from random import Random
 from typing import Any
 
 from downslope.calculus.evaluation.precise import Budget, Evaluator, NoValue, Point
 from downslope.calculus.expression.errors import Unclear
 from downslope.calculus.expression.names import INDEX_LETTERS, free_indices, free_names, limit_names, symbols
-from downslope.calculus.expression.tree import Add, Expr, Num, Sum, Sym, number, walk
+from downslope.calculus.expression.tree import Add, Expr, Num, Sum, Sym, nodes_of, number
 
 POINTS = 12
 _FEWEST_POINTS = 3
@@ -34,7 +35,8 @@ _RANGES = (
     (0, 0.1),
 )
 _WIDE_RANGES = ((0, 10_000), (-10_000, 0), (0, 1e-3), (0, 30))
-_EASY_VALUES = ((1, 2, 3), (-2, -1, 1, 2, 3), ("0.1", "0.2", "0.5"))
+_EASY_VALUES = ("1 2 3", "-2 -1 1 2 3", "0.1 0.2 0.5")
+_EASY_EXTRAS = (0, 0, 0, 1, 1, 1, 2, 2)  # by how much a size may pass the least that it can be
 
 
 @dataclass(frozen=True)
@@ -58,13 +60,15 @@ class Difference:
 @dataclass
 class Comparer:
     budget: Budget = field(default_factory=lambda: Budget(4_000_000))
-    given: Mapping[tuple[str, int], Fraction] = field(default_factory=dict)
+    given: Mapping[tuple[str, int | str], Fraction] = field(default_factory=dict)
     pinned: Mapping[str, int] = field(default_factory=dict)
     """Indices to hold at one value. The others run from 1."""
 
     def difference(self, first: Expr, second: Expr, points: int = POINTS) -> Difference | None:
         """A point where both have a value and the values differ, or None if there seems to be none."""
-        random, counts, agreed = Random(0), _Counts(Add((first, second)), self.pinned), 0
+        random = Random(0)
+        counts = _Counts(Add((first, second)), self.pinned)
+        agreed = 0
         for attempt in range(_ATTEMPTS):
             stretching = attempt >= _ATTEMPTS // 2
             ranges = _RANGES + _WIDE_RANGES if stretching else _RANGES
@@ -85,10 +89,10 @@ class Comparer:
 
     def simplest(self, first: Expr, second: Expr, known: Difference) -> Difference:
         """A difference in numbers that are easy to check by hand, or else the `known` one."""
-        random, counts = Random(0), _Counts(Add((first, second)), self.pinned)
-        for attempt in range(24):
-            choices = _EASY_VALUES[attempt // 8]
-            point = Point(counts.draw(random, attempt % 8 // 3), _one_of(random, choices), self.given)
+        random = Random(0)
+        counts = _Counts(Add((first, second)), self.pinned)
+        for choices, extra in product(_EASY_VALUES, _EASY_EXTRAS):
+            point = Point(counts.draw(random, extra), _one_of(random, choices.split()), self.given)
             try:
                 if found := self._at(point, first, second, _USUAL_SPREAD):
                     return found
@@ -123,7 +127,7 @@ class _Counts:
     def __init__(self, both: Expr, pinned: Mapping[str, int]) -> None:
         self.pinned = pinned
         written = [index for symbol, _ in symbols(both) for index in symbol.sub if isinstance(index, Num)]
-        written += [node.low for node in walk(both) if isinstance(node, Sum) and isinstance(node.low, Num)]
+        written += [node.low for node in nodes_of(Sum, both) if isinstance(node.low, Num)]
         self.least = max([1, *(int(index.value) for index in written)])
         counted = {
             name
@@ -132,7 +136,7 @@ class _Counts:
             for name in free_names(index)
             if name in INDEX_LETTERS or not isinstance(index, Sym)
         }
-        bound = {node.index for node in walk(both) if isinstance(node, Sum)}
+        bound = {node.index for node in nodes_of(Sum, both)}
         free = [name for name in free_indices(both) if name in counted | bound]
         sizes = list(dict.fromkeys([*limit_names(both), *(name for name in free if name in ("m", "n"))]))
         self.sizes = [name for name in sizes if name not in ("i", "j", "k")]
@@ -174,5 +178,5 @@ def _uniform(random: Random, low: float, high: float) -> Callable[[], Fraction]:
     return lambda: Fraction(f"{random.uniform(low, high):.6e}")
 
 
-def _one_of(random: Random, choices: tuple[int | str, ...]) -> Callable[[], Fraction]:
+def _one_of(random: Random, choices: list[str]) -> Callable[[], Fraction]:
     return lambda: Fraction(random.choice(choices))

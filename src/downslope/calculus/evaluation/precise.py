@@ -62,14 +62,14 @@ class Point:
 
     whole: dict[str, int]
     draw: Callable[[], Fraction]
-    given: Mapping[tuple[str, int], Fraction] = field(default_factory=dict)
+    given: Mapping[tuple[str, int | str], Fraction] = field(default_factory=dict)
     """Values that hold in every row, by name and subscript: x₀ = 1."""
     values: dict[Key, Fraction] = field(default_factory=dict)
     shown_as: dict[Key, Sym] = field(default_factory=dict)
 
     def value(self, key: Key, symbol: Sym) -> Fraction:
         if key not in self.values:
-            given = self.given.get((key[0], key[1][-1])) if symbol.sub else None  # type: ignore[arg-type]
+            given = self.given.get((key[0], key[1][-1])) if symbol.sub else None
             self.values[key] = self.draw() if given is None else given
             self.shown_as[key] = symbol
         return self.values[key]
@@ -105,6 +105,8 @@ class Evaluator:
         self.whole = dict(point.whole)
         self.nudges: list[tuple[Key, Any]] = []
         self.known: dict[Key, Any] = {}
+        self.arguments: list[Any] = []
+        """What u is in each function's meaning that is being evaluated, the innermost last."""
         self.sums: dict[tuple[object, ...], Any] = {}
 
     def value(self, expr: Expr) -> Any:
@@ -162,6 +164,8 @@ class Evaluator:
         return int(value)
 
     def _symbol(self, symbol: Sym) -> Any:
+        if symbol.name == _U.name:
+            return self.arguments[-1]
         key = self._key(symbol)
         if not key[1] and key[0] in self.whole:
             return self._nudged(key, self.mp.mpf(self.whole[key[0]]))
@@ -213,8 +217,10 @@ class Evaluator:
     def _call(self, name: str, arg: Any) -> Any:
         function = FUNCTIONS[name]
         if function.meaning:
-            self.known[_U.name, ()] = arg
-            return self.value(_meaning(name))
+            self.arguments.append(arg)
+            value = self.value(_meaning(name))
+            self.arguments.pop()
+            return value
         # These hide or make numbers as small as e^(−2|u|).
         if name in ("exp", "sinh", "cosh", "tanh"):
             self._reach(arg if name == "tanh" else arg / 2)

@@ -63,9 +63,8 @@ class Program:
             case Call(name, arg) if FUNCTIONS[name].meaning and not hasattr(np, name):
                 place = self._place(formula_in(FUNCTIONS[name].meaning, arg), places)
             case Call(name, arg):
-                place = step(
-                    getattr(np, name if hasattr(np, name) else FUNCTIONS[name].routine), self._place(arg, places)
-                )
+                routine = getattr(np, name if hasattr(np, name) else FUNCTIONS[name].routine)
+                place = step(routine, self._place(arg, places))
             case _:
                 raise Unclear("calculus.undefined", name=text(expr))
         places[expr] = place
@@ -88,6 +87,7 @@ class Program:
             value = slots[place]
             errors[place] = 0.0 if operation in _EXACT else _ROUNDING * abs(value)
             for shaky in (argument for argument in set(arguments) if errors[argument]):
-                moved = operation(*[slots[each] + _MAGNIFIED * errors[each] * (each == shaky) for each in arguments])
+                shaken = slots[shaky] + _MAGNIFIED * errors[shaky]
+                moved = operation(*[shaken if each == shaky else slots[each] for each in arguments])
                 errors[place] += abs(moved - value) / _MAGNIFIED if math.isfinite(moved) else 0.0
         return [errors[place] if math.isfinite(errors[place]) else 0.0 for place in self._outputs]

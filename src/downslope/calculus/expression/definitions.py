@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from downslope.calculus.expression import printing
 from downslope.calculus.expression.errors import Unclear
@@ -14,6 +15,11 @@ class Definition:
     head: Sym | Apply
     body: Expr | None
     """None if it could not be read."""
+
+
+class Partial(NamedTuple):
+    head: Sym | Apply
+    variables: list[Sym]
 
 
 @dataclass
@@ -54,7 +60,7 @@ class Definitions:
             fitting += [entry for entry in functions if "" in (use.label, _label(entry))]
         return fitting[0] if fitting else None
 
-    def partial(self, use: Sym | Apply) -> tuple[Sym | Apply, list[Sym]] | None:
+    def partial(self, use: Sym | Apply) -> Partial | None:
         """The head of f and the variables, if `use` is f_x, f_xy or f_x(a, b), and f is a function of them."""
         name, _, letters = use.name.partition("_")
         letters += use.label if isinstance(use, Apply) else "".join(map(printing.text, use.sub))
@@ -64,7 +70,7 @@ class Definitions:
         source = entry.head if isinstance(entry.head, Apply) else entry.body
         names = {printing.text(symbol): symbol for symbol, _ in symbols(source) if symbol.name not in INDEX_LETTERS}
         parts = [letters] if letters in names else list(letters.replace(",", ""))
-        return (entry.head, [names[part] for part in parts]) if names.keys() >= set(parts) else None
+        return Partial(entry.head, [names[part] for part in parts]) if names.keys() >= set(parts) else None
 
     def unfold(self, use: Sym | Apply, inner: Callable[[Expr], Expr] = lambda body: body) -> Expr:
         """The definition of `use` with its arguments put in. `inner` is applied to the body first."""

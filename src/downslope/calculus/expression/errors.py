@@ -31,8 +31,11 @@ class Unclear(InputError):
 
 
 def parse_error(text: str, position: int, key: str, /, **values: object) -> ParseError:
+    return error_at(text, position, Message(f"calculus.{key}", **values))
+
+
+def error_at(text: str, position: int, cause: Message) -> ParseError:
     excerpt, caret = point_at(text, position)
-    cause = Message(f"calculus.{key}", **values)
     return ParseError("calculus.at_place", cause=cause, excerpt=excerpt, caret=caret, position=position)
 
 
@@ -41,9 +44,12 @@ def point_at(text: str, position: int) -> tuple[str, str]:
     start, end = max(0, position - _SHOWN_EACH_SIDE), position + _SHOWN_EACH_SIDE
     text = text.replace("\t", " ").replace("\n", " ")
     before = ("..." if start else "") + plain(text[start:position])
-    return before + plain(text[position:end]) + ("..." if end < len(text) else ""), " " * width(before) + "^"
+    after = plain(text[position:end]) + ("..." if end < len(text) else "")
+    return before + after, " " * sum(map(_columns, before)) + "^"
 
 
-def width(text: str) -> int:
-    """Columns taken in a terminal."""
-    return sum(0 if combining(char) else 2 if east_asian_width(char) in "WF" else 1 for char in text)
+def _columns(char: str) -> int:
+    """Those that it takes in a terminal."""
+    if combining(char):
+        return 0
+    return 2 if east_asian_width(char) in "WF" else 1

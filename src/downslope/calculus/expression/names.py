@@ -4,8 +4,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import chain, count
 
-from downslope.calculus.expression.tree import Apply, Expr, Sum, Sym, walk
+from downslope.calculus.expression.tree import Apply, Expr, Sum, Sym, contains, nodes_of, walk
 
+MADE_UP = "#"
+"""Begins the name of a value that is differentiated by, but that the writer gave no name."""
 INDEX_LETTERS = frozenset("ijklmn")
 """As a subscript, these count. Any other letter that no sum binds is a label, as in μ_x."""
 
@@ -15,8 +17,10 @@ def symbols(expr: Expr, bound: frozenset[str] = frozenset()) -> Iterator[tuple[S
     if isinstance(expr, Sym) and (expr.indices or expr.name not in bound):
         yield expr, bound
     for child in expr.children:
-        binds = isinstance(expr, Sum) and expr.index and child is expr.body
-        yield from symbols(child, bound | {expr.index} if binds else bound)  # type: ignore[attr-defined]
+        if isinstance(expr, Sum) and expr.index and child is expr.body:
+            yield from symbols(child, bound | {expr.index})
+        else:
+            yield from symbols(child, bound)
 
 
 def free_names(expr: Expr) -> list[str]:
@@ -38,7 +42,7 @@ def free_indices(expr: Expr) -> list[str]:
 
 def limit_names(expr: Expr) -> list[str]:
     """The names in the limits of sums, such as m and n."""
-    limits = (limit for node in walk(expr) if isinstance(node, Sum) for limit in (node.low, node.high) if limit)
+    limits = (limit for node in nodes_of(Sum, expr) for limit in (node.low, node.high) if limit)
     free = free_names(expr)
     return list(dict.fromkeys(name for limit in limits for name in free_names(limit) if name in free))
 
@@ -76,4 +80,4 @@ def substitute(expr: Expr, changes: Mapping[Expr, Expr]) -> Expr:
 
 
 def has_name(expr: Expr) -> bool:
-    return any(isinstance(node, Sym | Apply) for node in walk(expr))
+    return contains(expr, (Sym, Apply))

@@ -109,9 +109,11 @@ class TextPrinter:
 
     def tight(self, expr: Expr, *also: type[Expr]) -> str:
         """In brackets unless it is one piece."""
-        loose = isinstance(expr, Num) and is_extreme(expr.value)
-        loose |= Pow in also and isinstance(expr, Sym) and bool(expr.row)
-        return self.wrap(expr, Expr) if loose else self.wrap(expr, Add, Neg, Mul, Div, Sum, Deriv, *also)
+        has_power_of_ten = isinstance(expr, Num) and is_extreme(expr.value)
+        looks_like_a_power = isinstance(expr, Sym) and bool(expr.row)
+        if has_power_of_ten or (looks_like_a_power and Pow in also):
+            return self.wrap(expr, Expr)
+        return self.wrap(expr, Add, Neg, Mul, Div, Sum, Deriv, *also)
 
     def later_term(self, term: Expr) -> str:
         if isinstance(term, Neg):

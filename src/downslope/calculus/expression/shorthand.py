@@ -10,6 +10,7 @@ from downslope.calculus.expression.definitions import Definition, Definitions
 from downslope.calculus.expression.errors import MAX_DEPTH, MAX_NODES, Unclear
 from downslope.calculus.expression.names import (
     INDEX_LETTERS,
+    MADE_UP,
     free_indices,
     free_names,
     substitute,
@@ -32,7 +33,7 @@ from downslope.calculus.expression.tree import (
     Prime,
     Sum,
     Sym,
-    walk,
+    nodes_of,
 )
 from downslope.messages import Message
 
@@ -84,6 +85,10 @@ class _Writer:
                 return Deriv(var.map(self.write), self.write(body))
         return expr.map(self.write)
 
+    def _new_point(self) -> Sym:
+        self.points += 1
+        return Sym(f"{MADE_UP}{self.points}")
+
     def _is_function(self, symbol: Sym) -> bool:
         entry = self.definitions.find(symbol)
         return entry is not None and isinstance(entry.head, Apply)
@@ -100,8 +105,7 @@ class _Writer:
         if len(use.args) != len(head.args):
             raise Unclear("calculus.argument_count", use=printing.text(use), head=printing.text(head))
         # f_x(a, b) is the slope at that point, whatever a and b are.
-        points = {arg: Sym(f"#{self.points + place}") for place, arg in enumerate(head.args, 1)}
-        self.points += len(points)
+        points = {arg: self._new_point() for arg in head.args}
         at = self.write(replace(head, args=tuple(map(Named, points.values(), use.args))))
         return reduce(lambda body, var: Deriv(points[var], body), variables, at)
 
@@ -146,14 +150,13 @@ class _Writer:
     def _index_of(self, total: Sum, body: Expr) -> str:
         """The index of a Σ that names none: the one in its terms, and of several the one that goes with its limit."""
         free = [name for name in free_indices(body) if name not in self.bound and name in INDEX_LETTERS]
-        by = {name for node in walk(body) if isinstance(node, Deriv) for name in free_names(node.var)}
+        by = {name for node in nodes_of(Deriv, body) for name in free_names(node.var)}
         free = [name for name in free if name not in by and Sym(name) != total.high]
         if not free and total.high is None:
             raise Unclear("calculus.sum_of_what")
         if len(free) > 1:
-            usual = [
-                name for name in free if (name == "i") != (total.high == Sym("n") and self.definitions.rows != "n")
-            ]
+            over_features = total.high == Sym("n") and self.definitions.rows != "n"
+            usual = [name for name in free if (name != "i" if over_features else name == "i")]
             free = usual or free
         if len(free) > 1:
             raise Unclear("calculus.sum_of_what")
@@ -161,8 +164,7 @@ class _Writer:
 
     def _by_part(self, part: Expr, body: Expr) -> Expr:
         """The derivative by a part of the body, such as ∂(h − y)²/∂(h − y)."""
-        self.points += 1
-        point = Sym(f"#{self.points}")
+        point = self._new_point()
         marked = substitute(body, {part: Named(point, part)})
         if marked != body:
             return Deriv(point, marked)
@@ -172,17 +174,17 @@ class _Writer:
         return Div(Deriv(self.by, body), Deriv(self.by, part))
 
     def _prime(self, body: Expr) -> Expr:
-        call = body
+        call, order = body, 1
         while isinstance(call, Prime):
             call = call.body
+            order += 1
         if isinstance(call, Sym | Apply) and (partial := self._partial(call)):
             return partial  # f′ₓ is another way to write fₓ
         if isinstance(call, Apply | Call) and len(call.children) == 1 and self._takes_a_number(call):
             # f′(a) is the slope of f at a, whatever a is.
-            self.points += 1
-            point = Sym(f"#{self.points}")
+            point = self._new_point()
             written = self.write(call.map(lambda arg: Named(point, arg)))
-            for _ in range(sum(isinstance(node, Prime) for node in walk(Prime(body))) - _primes(call)):
+            for _ in range(order):
                 written = Deriv(point, written)
             return written
         written = self.write(body)
@@ -201,10 +203,6 @@ class _Writer:
         if entry is None or entry.body is None or len(entry.head.children) != 1:
             return True
         return any(symbol == entry.head.children[0] for symbol, _ in symbols(entry.body))
-
-
-def _primes(expr: Expr) -> int:
-    return sum(isinstance(node, Prime) for node in walk(expr))
 
 
 def _left_out(terms: tuple[Expr, ...], at: int) -> Expr:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property, reduce
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,10 @@ class Expr:
         found: list[Expr] = []
         for name in self.__dataclass_fields__:
             value = getattr(self, name)
-            found += value if isinstance(value, tuple) else [value] if isinstance(value, Expr) else []
+            if isinstance(value, tuple):
+                found += value
+            elif isinstance(value, Expr):
+                found.append(value)
         return tuple(found)
 
     @cached_property
@@ -178,6 +181,7 @@ class Cases(Expr):
     conditions: tuple[Condition, ...]
 
 
+Node = TypeVar("Node", bound=Expr)
 ORDERS = {"<": operator.lt, "≤": operator.le, ">": operator.gt, "≥": operator.ge}
 ZERO, ONE, TWO = Num(Fraction(0)), Num(Fraction(1)), Num(Fraction(2))
 E, PI = Const("e"), Const("π")
@@ -206,13 +210,13 @@ def rational(expr: Expr | None) -> Fraction | None:
 
 
 def add(terms: Iterable[Expr]) -> Expr:
-    listed = tuple(terms)
-    return Add(listed) if len(listed) > 1 else listed[0] if listed else ZERO
+    listed = tuple(terms) or (ZERO,)
+    return Add(listed) if len(listed) > 1 else listed[0]
 
 
 def mul(factors: Iterable[Expr]) -> Expr:
-    listed = tuple(factors)
-    return Mul(listed) if len(listed) > 1 else listed[0] if listed else ONE
+    listed = tuple(factors) or (ONE,)
+    return Mul(listed) if len(listed) > 1 else listed[0]
 
 
 def walk(expr: Expr) -> Iterator[Expr]:
@@ -222,6 +226,10 @@ def walk(expr: Expr) -> Iterator[Expr]:
         node = pending.pop()
         yield node
         pending += reversed(node.children)
+
+
+def nodes_of(kind: type[Node], *trees: Expr) -> Iterator[Node]:
+    return (node for tree in trees for node in walk(tree) if isinstance(node, kind))
 
 
 def contains(expr: Expr, kind: type[Expr] | tuple[type[Expr], ...]) -> bool:

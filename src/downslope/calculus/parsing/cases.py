@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from downslope.calculus.expression.alphabet import fold
-from downslope.calculus.expression.errors import ParseError, parse_error
+from downslope.calculus.expression.errors import ParseError, error_at, parse_error
 from downslope.calculus.expression.tree import Cases, Condition, Expr
 from downslope.calculus.parsing.notation import Notation
 from downslope.calculus.parsing.parser import parse
@@ -26,16 +26,16 @@ def parse_with_cases(text: str, notation: Notation, note: Callable[[Message], No
         try:
             return parse(bare[start:end].rstrip(" ,;."), notation=notation, note=note)
         except ParseError as error:
-            raise parse_error(
-                text, start + error.position, error.cause.key.split(".")[1], **error.cause.values
-            ) from None
+            raise error_at(text, start + error.position, error.cause) from None
 
     values: list[Expr] = []
     conditions: list[Condition] = []
     for row in (row for row in _ROW.finditer(bare, *whole.span(1)) if (row["case"] or "").strip()):
         middle, end = bare.find("&", *row.span()), row.end()
         orders = list(_ORDER.finditer(bare, middle, end))
-        if middle < 0 or len(values) > len(conditions) or not (orders or not bare[middle + 1 : end].strip(" ,;.")):
+        follows_otherwise = len(values) > len(conditions)
+        is_otherwise = not bare[middle + 1 : end].strip(" ,;.")
+        if middle < 0 or follows_otherwise or not (orders or is_otherwise):
             raise parse_error(text, row.start(), "bad_case")
         values.append(part(row.start(), middle))
         if orders:

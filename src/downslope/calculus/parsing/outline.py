@@ -20,6 +20,10 @@ class Factor:
     def kind(self) -> str:
         return kind_of(self.atom)
 
+    @property
+    def starts_derivative(self) -> bool:
+        return self.kind == "PARTIAL" or bool(self.derivative_halves())
+
     def runs_into(self, after: "Factor") -> bool:
         """Whether this ends in an exponent with no brackets, and `after` follows with no gap or sign: e^2x."""
         last = self.scripts[-1].children[-1] if self.scripts else None
@@ -33,14 +37,8 @@ class Factor:
             top, bottom = deque(listed[:1]), deque(listed[1:])
         else:
             return None
-        if (
-            top
-            and bottom
-            and top[0].kind == bottom[0].kind == "PARTIAL"
-            and not (top[0].negative or bottom[0].negative)
-        ):
-            return top, bottom
-        return None
+        both_partial = all(half and half[0].kind == "PARTIAL" and not half[0].negative for half in (top, bottom))
+        return (top, bottom) if both_partial else None
 
 
 def kind_of(atom: Any) -> str:

@@ -59,9 +59,9 @@ def _as_prose(value: object) -> list[str | Formula | Code]:
         return [part for item in value for part in (separator, *_as_prose(item))][1:]
     if isinstance(value, tuple):
         return list(value)
-    return [
-        Formula.of(value) if isinstance(value, Expr) else value if isinstance(value, Formula | Code) else str(value)
-    ]
+    if isinstance(value, Expr):
+        return [Formula.of(value)]
+    return [value if isinstance(value, Formula | Code) else str(value)]
 
 
 @cache

@@ -91,7 +91,8 @@ def _table(cast: Regression, update: Update) -> Iterator[Block]:
         return replace(bare, row=()) if isinstance(bare, Sym) else bare.map(short)
 
     letter = unused_name(cast.hypothesis, cast.target, prefer="tTs")
-    header, letters = [Formula.of(cast.row)], list[Formula]()
+    header = [Formula.of(cast.row)]
+    letters: list[Formula] = []
     for column in map(short, update.columns):
         if len(text(column)) > _WIDEST_HEADER and not isinstance(column, Sym):
             stand_in = Sym(letter, (number(len(letters) + 1),))
@@ -107,7 +108,8 @@ def _table(cast: Regression, update: Update) -> Iterator[Block]:
     sums = (f"{totals[column] + 0.0:.6g}" if column in totals else "" for column in update.columns)
     rows.append((str(Message("derive.total")), *sums))
     if not totals.keys() <= set(update.columns):
-        header, rows = [*header, Formula("…", r"\cdots")], [(*row, "…") for row in rows]
+        header.append(Formula("…", r"\cdots"))
+        rows = [(*row, "…") for row in rows]
     yield Table(tuple(header), tuple(rows))
     if letters:
         yield Display(tuple(letters), rounded=True)

@@ -20,6 +20,8 @@ from downslope.show.maths.blocks import (
     Table,
 )
 
+_IN_USUAL_FONTS = re.compile("[ -~“”、。\u3400-\u9fff\uff01-\uff5e]*")
+
 
 def lesson_latex(lesson: Lesson) -> str:
     """Explanations go in `\\intertext` and rounded arithmetic in `tabular`, which `check` knows to pass over."""
@@ -62,11 +64,7 @@ def _latex_block(block: Block) -> Iterator[str]:
             yield _latex(prose)
         case Remark(text):
             # LaTeX's usual fonts lack Unicode maths, so a remark that has some stays in the source.
-            yield (
-                latex_escaped(text)
-                if re.fullmatch("[ -~“”、。\u3400-\u9fff\uff01-\uff5e]*", text)
-                else f"% {plain(text)}"
-            )
+            yield latex_escaped(text) if _IN_USUAL_FONTS.fullmatch(text) else f"% {plain(text)}"
         case Aside():
             yield _environment("quote", [_latex_aside(block)])
         case Display(formulas, rounded=True):
@@ -135,4 +133,5 @@ def _markdown_block(block: Block) -> Iterator[str]:
                 name = f"**{count}. {_escaped(link.name)}**"
                 named = str(Message("derive.named_law", name=name, law=f"${_inert(link.law)}$")) if link.law else name
                 yield from (named, _markdown(link.why), f"$$\n{{}} = {_inert(link.line)}\n$$")
-                yield from _markdown_block(link.aside) if link.aside else ()
+                if link.aside:
+                    yield from _markdown_block(link.aside)

@@ -18,7 +18,7 @@ def lesson_html(lesson: Lesson, *, whole_page: bool = True) -> str:
     return _templates().get_template("lesson.html").render(lesson=lesson, whole_page=whole_page)
 
 
-def mathml(formula: Formula, display: bool = False, before: str = "") -> Markup:
+def _mathml(formula: Formula, display: bool = False, before: str = "") -> Markup:
     try:
         return Markup(_CONVERTER.convert_with_local_state(before + formula.latex, displaystyle=display))
     except LatexError:
@@ -29,7 +29,7 @@ def _prose(prose: Prose) -> Markup:
     def part(piece: str | Formula | Code) -> Markup:
         if isinstance(piece, Code):
             return Markup("<code>{}</code>").format(piece.text)
-        return mathml(piece) if isinstance(piece, Formula) else escape(piece)
+        return _mathml(piece) if isinstance(piece, Formula) else escape(piece)
 
     return Markup("").join(map(part, prose))
 
@@ -40,5 +40,10 @@ def _templates() -> Environment:
     templates = Environment(
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    templates.filters |= {"mathml": mathml, "prose": _prose, "words": words, "kind": lambda block: type(block).__name__}
+    templates.filters |= {
+        "mathml": _mathml,
+        "prose": _prose,
+        "words": words,
+        "kind": lambda block: type(block).__name__,
+    }
     return templates

@@ -15,7 +15,7 @@ _SHOWN_VALUES = 14
 _INDENT = "    "
 
 
-def verdict(review: Review) -> str:
+def _verdict(review: Review) -> str:
     wrong = [finding for finding in review.findings if finding.kind == "wrong"]
     unread = len(review.findings) - len(wrong)
     if wrong:
@@ -59,7 +59,7 @@ def review_paragraphs(review: Review) -> list[list[str]]:
     if review.readings:
         told = (str(Message("check.on_line", line=line, reading=reading)) for line, reading in review.readings)
         paragraphs.append([str(Message("check.readings")), *(wrap(each, WIDTH, _INDENT, "  ") for each in told)])
-    return [*paragraphs, [wrap(verdict(review), WIDTH)]]
+    return [*paragraphs, [wrap(_verdict(review), WIDTH)]]
 
 
 def review_document(review: Review) -> dict[str, Any]:

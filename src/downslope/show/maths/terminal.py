@@ -64,20 +64,21 @@ def _maths(formula: str, width: int, first: str) -> str:
     """A long formula breaks before a sign, inside as few brackets as it can."""
     if "\n" in formula:  # cases, which are laid out already
         return "\n".join(first + line for line in formula.split("\n"))
-    lines, indent = [], first
+    lines = []
+    indent = first
     depths = list(accumulate((char in "([") - (char in ")]") for char in formula))
     signs = [found.start() for found in re.finditer(" [+−·/=] ", formula)]
     start = 0
     while cell_len(indent + formula[start:]) > width:
         room = width - len(indent)
-        within = [at for at in signs if start + room // 4 < at <= start + room] or [at for at in signs if at > start][
-            :1
-        ]
+        later = [at for at in signs if at > start]
+        within = [at for at in later if start + room // 4 < at <= start + room] or later[:1]
         if not within:
             break
         end = min(within, key=lambda at: (depths[at], formula[at + 1] in "·/", -at))
         lines.append(indent + formula[start:end])
-        start, indent = end + 1, " " * (len(first) + 2)
+        start = end + 1
+        indent = " " * (len(first) + 2)
     return "\n".join([*lines, indent + formula[start:]])
 
 

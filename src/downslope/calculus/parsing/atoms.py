@@ -1,0 +1,207 @@
+"""The tree of one factor: a number, a name or a bracket, and what its subscripts and superscripts mean."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+from lark import Token, Tree
+
+from downslope.calculus.expression import printing
+from downslope.calculus.expression.errors import MAX_DEPTH, MAX_EXPONENT, ParseError, parse_error
+from downslope.calculus.expression.functions import FUNCTIONS
+from downslope.calculus.expression.tree import (
+    ONE,
+    Add,
+    Apply,
+    Call,
+    Div,
+    Dots,
+    E,
+    Expr,
+    Mul,
+    Neg,
+    Num,
+    Pow,
+    Prime,
+    Sum,
+    Sym,
+)
+from downslope.calculus.parsing.notation import Notation
+from downslope.calculus.parsing.outline import Factor, kind_of, lone_factor, place_of
+from downslope.messages import Message
+
+_LABEL_LETTERS = set("abcfghuvwxyz")
+
+
+class Atoms:
+    """`expression` gives the tree of whatever a bracket holds."""
+
+    def __init__(
+        self, text: str, notation: Notation, note: Callable[[Message], None], expression: Callable[[Any], Expr]
+    ) -> None:
+        self.text, self.notation, self.note, self.expression = text, notation, note, expression
+        self.depth = 0
+
+    def error(self, where: Any, key: str, **values: object) -> ParseError:
+        return parse_error(self.text, place_of(where), key, **values)
+
+    @contextmanager
+    def deeper(self, where: Any) -> Iterator[None]:
+        self.depth += 1
+        if self.depth > MAX_DEPTH:
+            raise self.error(where, "too_deep", limit=MAX_DEPTH)
+        yield
+        self.depth -= 1
+
+    def value(self, atom: Any) -> Expr:
+        with self.deeper(atom) if kind_of(atom) in ("fraction", "root") else nullcontext():
+            match kind_of(atom), getattr(atom, "children", None):
+                case (("NUMBER" | "NAME"), _):
+                    value: Expr = atom.value
+                    return value
+                case "DOTS", _:
+                    return Dots()
+                case (("group" | "braces"), [_, inner]):
+                    return self.expression(inner)
+                case (("group" | "braces"), [_, _, second, *_]):
+                    raise self.error(second, "comma")
+                case "bars", [_, inner]:
+                    return Call("abs", self.expression(inner))
+                case "fraction", [_, top, bottom]:
+                    return Div(self.value(top), self.value(bottom))
+                case "root", [_, degree, radicand]:
+                    return Pow(self.value(radicand), Div(ONE, self.expression(degree)))
+                case "call", [name, group]:
+                    return self._call(name, group)
+        raise self.error(atom, "equals" if kind_of(atom) == "counter" else "no_operand", sign="=")
+
+    def listed(self, atom: Any) -> tuple[Expr, ...]:
+        if kind_of(atom) in ("group", "braces"):
+            return tuple(self.expression(inner) for inner in atom.children[1:])
+        return (self.value(atom),)
+
+    def _call(self, name: Token, group: Tree[Token]) -> Expr:
+        if isinstance(name.value, Sym):
+            return Apply(name.value.name, "", self.listed(group))
+        if name.value in FUNCTIONS:
+            return Call(name.value, self.value(group))
+        match self.listed(group):
+            case [body]:
+                return Sum(None, None, None, body, name == "prod")
+            case [body, Sym(index, (), ()), low, high]:
+                return Sum(index, low, high, body, name == "prod")
+        raise self.error(name, "sum_form")
+
+    def scripted(self, base: Expr, scripts: tuple[Any, ...]) -> Expr:
+        """`base` with its primes and powers. Powers group from the right, and a subscript after one is its own."""
+        if len(scripts) > MAX_DEPTH:
+            raise self.error(scripts[0], "too_deep", limit=MAX_DEPTH)
+        exponents: list[Expr] = []
+        negated: list[bool] = []
+        for script in scripts:
+            mark, atom = script.children[0], script.children[-1]
+            last = exponents[-1] if exponents else None
+            if mark.type == "SUP":
+                exponents.append(self.value(atom))
+                negated.append(script.children[1:-1].count("-") % 2 == 1)
+                if exponents[-1] == Sym("T") and self.notation.latex and base != E:
+                    raise self.error(mark, "matrix", sign="^T")
+            elif mark.type == "PRIME" and not exponents:
+                base = Prime(base)
+            elif mark.type == "SUB" and isinstance(last, Sym) and not last.sub:
+                exponents[-1] = replace(last, sub=self._subscripts(atom))
+            else:
+                raise self.error(mark, "unexpected", sign=str(mark))
+        power: Expr | None = None
+        for exponent, negative in zip(reversed(exponents), reversed(negated), strict=True):
+            power = exponent if power is None else Pow(exponent, power)
+            power = Neg(power) if negative else power
+            if abs(_rough_value(power) or 0) > MAX_EXPONENT:
+                raise self.error(scripts[0], "big_exponent", limit=MAX_EXPONENT)
+        return base if power is None else Pow(base, power)
+
+    def _subscripts(self, atom: Any) -> tuple[Expr, ...]:
+        """x_{ij} has the two subscripts i and j. x_{max} has a label, which stands as one name."""
+        match listed := self.listed(atom):
+            case [Sym("", pair)]:
+                return pair
+            case [Mul(parts)] if all(isinstance(part, Sym) for part in parts):
+                letters = "".join(map(printing.text, parts))
+                return parts if len(parts) == 2 else (Sym(letters),)
+            case [Sym(name, (), ())] if len(name) == 2 and set(name) <= set("ijk"):
+                return Sym(name[0]), Sym(name[1])
+        return listed
+
+    def symbol(self, factor: Factor) -> tuple[Sym, tuple[Any, ...]]:
+        """A name with its subscript and row index, and the scripts that are left over."""
+        symbol: Sym = factor.atom.value
+        left: list[Any] = []
+        subscripted = any(script.children[0].type == "SUB" for script in factor.scripts) or bool(symbol.sub)
+        for script in factor.scripts:
+            mark, atom = script.children[0], script.children[-1]
+            raised_name = left and not self.notation.latex and kind_of(left[-1].children[-1]) == "NAME"
+            if mark.type == "SUB" and not symbol.sub and not raised_name:
+                sub = self._subscripts(atom)
+                if len(sub) == 1 and isinstance(sub[0], Sym) and len(sub[0].name) > 1 and not sub[0].indices:
+                    symbol = Sym(f"{symbol.name}_{sub[0].name}", row=symbol.row)
+                else:
+                    symbol = replace(symbol, sub=sub)
+            elif mark == "^" and not (left or symbol.row) and (row := self._row(script, subscripted)):
+                symbol = replace(symbol, row=(row,))
+                self.note(Message("calculus.read_row"))
+            else:
+                left.append(script)
+        return symbol, tuple(left)
+
+    def _row(self, script: Any, subscripted: bool) -> Expr | None:
+        """The index, if this superscript counts rows or iterations: x^{(i)}, x^(i), θ^{(t+1)} or x_j^i."""
+        atom = script.children[-1]
+        braced = kind_of(atom) == "braces"
+        only = lone_factor(atom) if braced else Factor(atom)
+        if len(script.children) > 2 or only is None or only.scripts or only.negative:
+            return None
+        if only.kind == "NAME":
+            return Sym("i") if only.atom == "i" and (subscripted or self.notation.raised_rows) else None
+        if only.kind != "group" or len(only.atom.children) != 2:
+            return None
+        letters = [token.value for token in only.atom.scan_values(lambda token: token.type != "OPEN")]
+        match letters:
+            case [Sym("i" | "j" | "k")]:
+                return self.value(only.atom)
+            case [Sym() | Num()] | [Sym("t" | "k" | "i"), "+", Num()] | [Sym("t" | "i"), "-", Num()] if braced:
+                return self.value(only.atom)
+        return None
+
+    def labelled(self, symbol: Sym) -> Sym:
+        """The x of μ_x counts nothing, and is no use of the variable x: it is a part of the name."""
+        match symbol.sub:
+            case [Sym(letter, (), ())] if letter in _LABEL_LETTERS - self.notation.counters:
+                spelling = f"{symbol.spelling or symbol.name}_{letter}"
+                return Sym(f"{symbol.name}_{letter}", (), symbol.row, spelling)
+        return symbol
+
+
+def _rough_value(expr: Expr) -> float | None:
+    """The size of a tree that is all numbers, which may be infinite; None for any other."""
+    parts = [value for child in expr.children if (value := _rough_value(child)) is not None]
+    if len(parts) < len(expr.children):
+        return None
+    try:
+        match expr:
+            case Num():
+                return float(expr.value)
+            case Neg():
+                return -parts[0]
+            case Add():
+                return sum(parts)
+            case Mul():
+                return math.prod(parts)
+            case Div() if parts[1]:
+                return parts[0] / parts[1]
+            case Pow() if parts[0]:
+                return math.pow(abs(parts[0]), parts[1])
+    except OverflowError:
+        return math.inf
+    return None

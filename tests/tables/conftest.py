@@ -1,6 +1,6 @@
 import pytest
 
-from downslope.tables import columnar, delimited, source
+from downslope.tables import columnar, delimited, source, text_file
 
 
 @pytest.fixture
@@ -19,9 +19,9 @@ def write(tmp_path, monkeypatch):
 def streamed(monkeypatch):
     """Treat every file as a large one: never cached, and read in pieces of a few thousand bytes."""
     monkeypatch.setattr(source, "IN_MEMORY_BYTES", 0)
-    monkeypatch.setattr(delimited, "HEAD_BYTES", 2000)
+    monkeypatch.setattr(text_file, "HEAD_BYTES", 2000)
     monkeypatch.setattr(delimited, "PIECE_BYTES", 4000)
-    monkeypatch.setattr(delimited, "_TAIL_BYTES", 500)
+    monkeypatch.setattr(text_file, "TAIL_BYTES", 500)
     monkeypatch.setattr(columnar, "_PIECE_ROWS", (100, 100))
 
 

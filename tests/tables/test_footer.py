@@ -1,9 +1,30 @@
 """Closing rows that summarise a table are skipped, and rows that only look like them are kept."""
 
+import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 from tables.reading import read
 
+import downslope
+
 PEOPLE = "name,x,y\nAnn,1,2.2\nBob,2,3.9\nCy,3,6.3\nDee,4,7.7\nEd,10,10.1\n"
+COLUMNS = {"x": [1, 2, 3, 4, 10], "y": [2.2, 3.9, 6.3, 7.7, 10.1]}
+
+
+def as_parquet(frame):
+    frame.to_parquet("a.parquet")
+    return "a.parquet"
+
+
+FORMS = {
+    "text": str,
+    "pandas": pd.read_csv,
+    "polars": pl.read_csv,
+    "named rows": lambda path: pd.read_csv(path, index_col=0),
+    "parquet": lambda path: as_parquet(pd.read_csv(path)),
+    "parquet with named rows": lambda path: as_parquet(pd.read_csv(path, index_col=0).rename_axis(None)),
+}
 
 
 @pytest.mark.parametrize(
@@ -38,3 +59,61 @@ def test_a_level_that_other_rows_share_is_kept(write):
 def test_the_end_of_a_long_file(write, either_way, row, used):
     body = "".join(f"n{i};{i},0;{i % 7}\n" for i in range(900))
     assert read(write(f"name;x;y\n{body}{row}\n")).table.rows_used == used
+
+
+@pytest.mark.parametrize(
+    "footer", ["* provisional,,", "Source: SAP,,\nAll are provisional,,", "Checked by:,Sam,", "On:,2024-01-31,"]
+)
+@pytest.mark.parametrize("form", FORMS)
+def test_remarks_do_not_hide_the_total_above_them(write, form, footer):
+    result = read(FORMS[form](write(f"{PEOPLE}Total,20,30.2\n,,\n{footer}\n")), features="x")
+    assert (result.columns, result.table.rows_dropped) == (COLUMNS, 0)
+    assert "'Total" in result.notes
+
+
+def test_a_sign_off_line(write):
+    path = write("x,g,y\n1,a,2\n2,a,4\n3,a,7\n制表人：张三,,审核：李四\n")
+    assert read(path).columns == {
+        "x": [1, 2, 3],
+        "y": [2, 4, 7],
+    }
+
+
+@pytest.mark.parametrize(
+    ("rows", "used"),
+    [
+        *(("Total,20,30.2", 5), ("Average,4,6.04", 5), ("Min,1,2.2\nMax,10,10.1", 5), ("Total,,30.2", 5)),
+        *(("Max,3,5", 6), ("Average,9,1", 6), ("Total,1,2\nTotal,2,3", 7)),
+    ],
+)
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_of_a_table_ends_alike(write, either_way, form, rows, used):
+    result = read(FORMS[form](write(f"{PEOPLE}{rows}\n")), features="x")
+    assert (result.table.rows_used, result.table.rows_dropped) == (used, 0)
+
+
+def test_a_total_that_pandas_appends_keeps_its_place():
+    frame = pd.DataFrame(COLUMNS)
+    frame.loc["Total"] = frame.sum()
+    slope, intercept = np.polyfit(COLUMNS["x"], COLUMNS["y"], 1)
+    fit = downslope.fit(frame[["x"]], frame["y"])
+    assert (fit.coef[0], fit.intercept) == pytest.approx((slope, intercept))
+    assert "row 6 'Total'" in str(fit.summary())
+    assert np.isnan(fit.residuals(frame)).tolist() == np.isnan(fit.predict(frame)).tolist() == [False] * 5 + [True]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "is_skipped"),
+    [
+        ("A Total", "B Total", True),
+        ("A 汇总", "B 汇总", True),
+        ("Subtotal", "Subtotal", True),
+        ("C Total", "D Total", False),
+    ],
+)
+@pytest.mark.parametrize("form", FORMS)
+def test_subtotals(write, form, first, second, is_skipped):
+    text = f"g,x,y\nA,1,2\nA,2,5\n{first},3,7\nB,4,8\nB,5,9\n{second},9,17\nGrand Total,12,24\n"
+    result = read(FORMS[form](write(text)), features="x")
+    assert result.columns["y"] == ([2, 5, 8, 9] if is_skipped else [2, 5, 7, 8, 9, 17])
+    assert (f"'{second}'" in result.notes, result.table.rows_dropped) == (is_skipped, 0)

@@ -39,6 +39,8 @@ FORMS = {
     "a long title over spaces": "Sales in all our shops\n" + CLEAN.replace(",", " "),
     "declared separator": "sep=;\n" + CLEAN.replace(",", ";"),
     "groups above": "In,In,Out\n" + CLEAN,
+    "merged cells in two tiers": "x,Group,\n,g,y\n" + BODY,
+    "merged cells, fuller above": "x,g,\n,,y\n" + BODY,
     "units below": "x,g,y\nkg,,USD\n" + BODY,
     "total": CLEAN + "6.75,Total,106\n",
     "total and footnotes": CLEAN + "合计,,106\n,,\nSource: a survey, 2020\n(4 rows)\n",

@@ -20,7 +20,7 @@ import xlsxwriter
 from tables.reading import read, refusal
 
 from downslope.messages import InputError
-from downslope.tables import is_table, open_table
+from downslope.tables import is_table, open_new_rows, open_table
 
 RNG = np.random.default_rng(0)
 DATA = {
@@ -133,7 +133,20 @@ def test_workbook(write):
     expected = {"a": [1.234, 5.678], "b": [2500, 1000.5], "c": [18262.5, 18262], "y": [1, 2]}
     assert read("a.xlsx", sheet="Other").columns == read("a.xlsx", sheet=3, decimal=",").columns == expected
     assert "Did you mean 'Other'?" in refusal("a.xlsx", sheet="Others")
-    assert "not a workbook" in refusal(write(TEXT), sheet="Data")
+    assert "is for text files" in refusal("a.xlsx", encoding="gbk")
+    with open_new_rows("a.xlsx", result.table.schema) as rows:
+        assert "sheet 'Data'; --sheet picks another: Cover, Other" in str(rows.notes()[0])
+
+
+@pytest.mark.parametrize("option", [{"sheet": 1}, {"encoding": "gbk"}, {"separator": ","}, {"header": 1}])
+def test_an_option_for_another_format_is_refused(write, option):
+    frame, (name,) = pd.DataFrame(DATA), option
+    frame.to_parquet("a.parquet")
+    assert all(f"--{name} ({name}=)" in refusal(source, **option) for source in (frame, "a.parquet", "."))
+    if name == "sheet":
+        assert "a.csv is not a workbook" in refusal(write(TEXT), **option)
+    else:
+        assert read(["a.parquet", write(TEXT)], **option).table.rows_used == 600
 
 
 def test_standard_input_is_spooled_and_removed(tmp_path, monkeypatch, either_way):
@@ -152,6 +165,7 @@ def test_a_named_pipe(write):
 
 def test_what_is_not_a_table(write):
     assert "no file 's3://bucket/a.csv'" in refusal("s3://bucket/a.csv")
+    assert "echo 1650,3 | downslope" in refusal("1650,3")
     assert "no Parquet files" in refusal(".")
     assert "A dict cannot be read" in refusal({"x": [1]})
     assert "must be a column's name" in refusal(write(TEXT), target=[1, 2])

@@ -5,52 +5,45 @@ and either mends it or names the line at fault.
 """
 
 import csv
-import gzip
 import io
 import re
-import zlib
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Any, cast
 
 import polars as pl
 
 from downslope.messages import InputError, Message
-from downslope.tables.encoding import text_encoding
-from downslope.tables.footer import Footer, split_footer
+from downslope.tables import text_file
+from downslope.tables.footer import Footer, TextEnd
 from downslope.tables.layout import ONE_COLUMN, find_layout, is_value, records, trimmed
 from downslope.tables.marks import SPACES
 from downslope.tables.options import ReadOptions
-from downslope.tables.part import Expected, Piece
+from downslope.tables.part import LINES_QUOTED, Expected, Piece
+from downslope.tables.summaries import subtotal_rows
+from downslope.tables.text_file import MAX_LINE, Stretch, TextFile
 
-MAX_LINE = 4 << 20
-HEAD_BYTES = 1 << 20
 PIECE_BYTES = 4 << 20
-_SAMPLE_BYTES = 16 << 20
-_TAIL_BYTES = 1 << 14
 _PARSED_AHEAD = 2
-_UTF8 = ("utf8", "utf8sig")
+
+
+@dataclass(frozen=True)
+class _Parsing:
+    data: Stretch
+    footer: Footer
+    frame: Future[pl.DataFrame | None]
 
 
 class DelimitedFile:
     def __init__(self, path: Path, file: str, options: ReadOptions, expected: Expected):
-        self.file, self._path, self._expected = file, path, expected
+        self.file, self._expected = file, expected
         csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE))
-        with self._opened() as (stream, _):
-            sample = stream.read(_SAMPLE_BYTES)
-        self.encoding = options.encoding or text_encoding(_encoding_sample(sample))
-        # Polars ends lines at line feeds only, so bare carriage returns are translated along with the encoding.
-        self._is_native = re.sub("[-_]", "", self.encoding.lower()) in _UTF8
-        self._is_native &= sample.count(b"\r", 0, HEAD_BYTES) <= sample.count(b"\r\n", 0, HEAD_BYTES + 1)
-        head = next(self._texts(_TAIL_BYTES + 1))[0]
-        if len(re.findall(rb"[\x01-\x08\x0e-\x19]", head[:4096])) > 8 or head[:4096].count(0) > len(head[:4096]) / 3:
-            raise InputError("tables.not_text", file=file)
-        self.layout = find_layout(self._decoded(head, 1), file, options, expected.names, expected.na)
+        self._text = TextFile(path, file, options.encoding)
+        self.encoding = self._text.encoding
+        self.layout = find_layout(self._decoded(self._text.head(), 1), file, options, expected.names, expected.na)
         self.header, self.width, self.separator = self.layout.header, self.layout.width, self.layout.separator
         self._skipped = dict(self.layout.skipped)
         self._summaries: dict[int, str] = {}
@@ -58,23 +51,23 @@ class DelimitedFile:
         self._shifts: dict[int, int] = {}
 
     def size(self, limit: int) -> int:
-        if (stored := self._path.stat().st_size) > limit:
-            return stored
-        with self._opened() as (stream, raw):
-            return stored if stream is raw else len(stream.read(limit + 1))
+        return self._text.size(limit)
 
     def locate(self, row: int) -> Message:
+        return self._place(self._line(row))
+
+    def _line(self, row: int) -> int:
         rows = list(self._shifts)
-        return self._place(row + self._shifts[rows[bisect_right(rows, row) - 1]])
+        return row + self._shifts[rows[bisect_right(rows, row) - 1]]
 
     def _place(self, line: int) -> Message:
         return Message("tables.line", line=line, file=self.file)
 
     def notes(self) -> list[Message]:
-        notes = [] if self.header else [Message("tables.headerless", file=self.file)]
+        notes = []
         for key, lines in (("tables.skipped", self._skipped), ("tables.summaries", self._summaries)):
-            shown = [Message("tables.quoted_line", line=line, text=lines[line][:40]) for line in sorted(lines)]
-            notes += [Message(key, file=self.file, count=len(lines), lines=shown[:8])] if lines else []
+            if shown := [Message("tables.quoted_line", line=line, text=lines[line][:40]) for line in sorted(lines)]:
+                notes.append(Message(key, file=self.file, count=len(lines), lines=shown[:LINES_QUOTED]))
         return notes
 
     def form(self) -> Message:
@@ -86,92 +79,68 @@ class DelimitedFile:
 
     def pieces(self, numeric: Mapping[int, str]) -> Iterator[Piece]:
         row, line = 0, self.layout.start + 1
-        for text, footer, fraction, frame in self._parsed(numeric):
+        for parsing in self._parsed(numeric):
             self._shifts[row] = line - row
-            if frame is None:
-                frame, lines = self._mend(text, row, line)
+            if (frame := parsing.frame.result()) is None:
+                frame, lines = self._mend(parsing.data.text, row, line)
             else:
                 lines = frame.height
-            row, line = row + frame.height, line + lines
-            kept = footer.summaries if self._expected.wants_summaries else {}
-            for offset, remark in footer.lines.items():
-                (self._summaries if offset in kept else self._skipped)[line + offset] = remark
-            yield _piece(frame, fraction)
-            if kept:
-                rows = [[cell or None for cell in (cells + [""] * self.width)[: self.width]] for cells in kept.values()]
-                schema = dict.fromkeys(map(str, range(self.width)), pl.String)
-                yield replace(_piece(pl.DataFrame(rows, schema, orient="row"), fraction), is_summary=True)
+            # That a file closes with a total is known in time only if it is all one piece.
+            subtotals = self._subtotals(frame, parsing.footer) if parsing.data.is_first else []
+            row += frame.height
+            line += lines
+            closing = self._closing(parsing.footer, line)
+            yield _piece(frame, parsing.data.fraction, subtotals)
+            yield from closing
 
-    @contextmanager
-    def _opened(self) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
-        """The file's bytes, unzipped if need be, and the file itself."""
-        try:
-            with self._path.open("rb") as raw:
-                yield cast(IO[bytes], gzip.GzipFile(fileobj=raw)) if raw.peek(2)[:2] == b"\x1f\x8b" else raw, raw
-        except (EOFError, zlib.error, gzip.BadGzipFile):
-            raise InputError("tables.bad_gzip", file=self.file) from None
-        except UnicodeError:
-            raise InputError("tables.undecodable", place=self.file, encoding=self.encoding) from None
-        except OSError as error:
-            raise InputError("tables.unreadable", file=self.file, reason=error.strerror) from None
-
-    def _texts(self, size: int) -> Iterator[tuple[bytes, bool, float]]:
-        """UTF-8 text in pieces that end between records, with whether each is the last, and the fraction read."""
-        with self._opened() as (binary, raw):
-            stream: IO[Any] = binary if self._is_native else io.TextIOWrapper(binary, self.encoding, "surrogateescape")
-            total = max(self._path.stat().st_size, 1)
-
-            def utf8(text: str | bytes) -> bytes:
-                return text.encode(errors="surrogateescape") if isinstance(text, str) else text
-
-            def whole_lines(least: int) -> bytes:
-                if stream is not raw:
-                    return utf8(stream.read(least) + stream.readline(MAX_LINE + 1))
-                # Finding the line's end first saves a copy of the whole piece.
-                start = raw.tell()
-                raw.seek(start + least)
-                rest = len(raw.readline(MAX_LINE + 1))
-                raw.seek(start)
-                return raw.read(least + rest)
-
-            def whole_records(least: int) -> bytes:
-                parts = [whole_lines(least)]
-                quotes, extra = sum(part.count(b'"') for part in parts if b'"' in part), 0
-                # An odd number of quotes means that a cell goes on in the next line, or that one quote is stray.
-                while quotes % 2 and extra < MAX_LINE and parts[-1]:
-                    parts.append(utf8(stream.readline(MAX_LINE + 1)))
-                    quotes, extra = quotes + parts[-1].count(b'"'), extra + len(parts[-1])
-                return b"".join(parts)
-
-            text = whole_records(HEAD_BYTES).removeprefix(b"\xef\xbb\xbf")
-            fraction = raw.tell() / total
-            # A short last piece joins the one before, so that a footer is seen whole.
-            while len(following := whole_records(size)) > _TAIL_BYTES:
-                yield text, False, fraction
-                text, fraction = following, raw.tell() / total
-            yield text + following, True, 1.0
-
-    def _parsed(self, numeric: Mapping[int, str]) -> Iterator[tuple[bytes, Footer, float, pl.DataFrame | None]]:
-        """The pieces of data, each with its footer and Polars' reading, parsed ahead while the caller works."""
-        waiting: deque[tuple[bytes, Footer, float, Future[pl.DataFrame | None]]] = deque()
+    def _parsed(self, numeric: Mapping[int, str]) -> Iterator[_Parsing]:
+        """The pieces of data, which are parsed ahead while the caller works."""
+        waiting = deque[_Parsing]()
         # Each column costs a fixed time in each piece, so a wide table takes larger ones.
-        texts = self._texts(max(PIECE_BYTES, self.width << 10))
+        stretches = self._text.stretches(max(PIECE_BYTES, self.width << 10))
         with ThreadPoolExecutor(_PARSED_AHEAD) as pool:
-            for index, (text, is_last, fraction) in enumerate(texts):
-                if index == 0:
+            for stretch in stretches:
+                text, footer = stretch.text, Footer()
+                if stretch.is_first:
                     text = b"".join(text.split(b"\n", self.layout.start)[self.layout.start :])
-                footer = Footer()
-                if is_last:
-                    text, footer = split_footer(text, _TAIL_BYTES, self.layout, self._expected.levels, index == 0)
-                waiting.append((text, footer, fraction, pool.submit(self._parse, text, numeric)))
+                if stretch.is_last:
+                    end = TextEnd(text, text_file.TAIL_BYTES, self.layout, self._expected.levels, stretch.is_first)
+                    footer = end.footer()
+                    text = text[: len(text) - footer.size]
+                waiting.append(_Parsing(replace(stretch, text=text), footer, pool.submit(self._parse, text, numeric)))
                 # A caller that wants only the head must not pay for more.
-                while len(waiting) > (0 if is_last or index == 0 else _PARSED_AHEAD):
-                    text, footer, fraction, frame = waiting.popleft()
-                    yield text, footer, fraction, frame.result()
+                while len(waiting) > (0 if stretch.is_first or stretch.is_last else _PARSED_AHEAD):
+                    yield waiting.popleft()
+
+    def _subtotals(self, frame: pl.DataFrame, footer: Footer) -> list[int]:
+        """Finds and notes them."""
+        texts = [column for column in frame.get_columns() if column.dtype == pl.String]
+        labels = subtotal_rows(footer.rows, lambda: texts, self._expected.levels)
+        notes = self._summaries if self._expected.wants_summaries else self._skipped
+        notes |= {self._line(row): label for row, label in labels.items()}
+        return list(labels)
+
+    def _closing(self, footer: Footer, first_line: int) -> list[Piece]:
+        """Notes the footer's lines, and gives its summaries if they are wanted."""
+        rows = []
+        for line, (row, text) in enumerate(zip(footer.rows, footer.lines, strict=True), first_line):
+            if row.label and self._expected.wants_summaries:
+                self._summaries[line] = text
+                rows.append([cell or None for cell in self._padded(row.cells)])
+            elif any(row.cells):
+                self._skipped[line] = text
+        if not rows:
+            return []
+        schema = dict.fromkeys(map(str, range(self.width)), pl.String)
+        return [_piece(pl.DataFrame(rows, schema, orient="row"), 1.0, range(len(rows)))]
+
+    def _padded(self, fields: list[str]) -> list[str]:
+        return (fields + [""] * self.width)[: self.width]
 
     def _parse(self, text: bytes, numeric: Mapping[int, str]) -> pl.DataFrame | None:
         """Polars' reading of `text`, if each line is certainly one whole row."""
-        separator, quoted = self.separator.encode(), b'"' in text
+        separator = self.separator.encode()
+        quoted = b'"' in text
         if _long_line(text) is not None or (quoted and separator + b' "' in text):
             return None
         if separator == b" ":
@@ -181,7 +150,7 @@ class DelimitedFile:
         frame = self._read(text, numeric)
         if frame is None and numeric:
             frame = self._read(text, {})
-        if frame is None or (quoted and frame.height != text.count(b"\n") + (not text.endswith(b"\n"))):
+        if frame is None or (quoted and frame.height != text.count(b"\n", 0, len(text) - 1) + 1):
             return None
         columns = frame.get_columns()
         if columns[-1].null_count():
@@ -216,7 +185,8 @@ class DelimitedFile:
 
     def _mend(self, text: bytes, row: int, first_line: int) -> tuple[pl.DataFrame, int]:
         """The rows of an irregular piece, and its number of lines."""
-        decoded, width, required = self._decoded(text, first_line), self.width, self.layout.required
+        decoded = self._decoded(text, first_line)
+        width, required = self.width, self.layout.required
         if self.separator != " " and '" ' in decoded:
             decoded = re.sub(rf'(?<!")" +(?=[{re.escape(self.separator)}\r\n])', '"', decoded)
         probe = self.header[required - 1] if self.header and width > 1 else None
@@ -228,9 +198,9 @@ class DelimitedFile:
                 if len(fields) != width:
                     if len(fields) < width and width > 1 and not any(trimmed(fields)):
                         continue
-                    if width > 1 and len(fields) < required or any(trimmed(fields[width:])):  # noqa: RUF021
+                    if (width > 1 and len(fields) < required) or any(trimmed(fields[width:])):
                         raise InputError("tables.ragged", place=self._place(line), count=len(fields), width=width)
-                    fields = (fields + [""] * width)[:width]
+                    fields = self._padded(fields)
                 if probe and probe in fields[required - 1] and trimmed(fields) == self.header:
                     self._skipped[line] = self.separator.join(fields)
                     continue
@@ -254,19 +224,9 @@ class DelimitedFile:
             raise InputError("tables.undecodable", place=place, encoding=self.encoding.removesuffix("-sig")) from None
 
 
-def _piece(frame: pl.DataFrame, fraction: float) -> Piece:
+def _piece(frame: pl.DataFrame, fraction: float, summaries: Sequence[int]) -> Piece:
     columns = frame.get_columns()
-    return Piece(frame.height, lambda indices: [columns[index] for index in indices], fraction)
-
-
-def _encoding_sample(head: bytes) -> bytes:
-    """The lines that tell encodings apart: those that are not plain ASCII."""
-    if head[:2] in (b"\xff\xfe", b"\xfe\xff"):
-        return head[: head.rfind(b"\n", 0, HEAD_BYTES) // 2 * 2] or head
-    if head.isascii():
-        return b""
-    lines = head.splitlines(keepends=True)[: -1 if len(head) == _SAMPLE_BYTES else None]
-    return b"".join([line for line in lines if not line.isascii()][:2000])
+    return Piece(frame.height, lambda indices: [columns[index] for index in indices], fraction, summaries)
 
 
 def _long_line(text: bytes) -> int | None:

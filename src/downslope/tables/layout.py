@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice, pairwise
+from typing import NamedTuple
 
 from downslope.messages import InputError
 from downslope.tables.marks import ACCOUNTING_ZERO, CURRENCY, MISSING_NUMBER, MISSING_TEXT, SPACES
@@ -57,7 +58,9 @@ class Layout:
         if len(filled) == 1 and cells[0]:
             return labelled or 0 in self.valued or len(cells) < self.required
         has_values = any(is_value(cells[index]) for index in self.valued if index < len(cells))
-        return not self.required <= len(cells) <= self.fields and (labelled or not has_values)
+        if self.required <= len(cells) <= self.fields:
+            return labelled and not has_values and bool(cells[0]) and 0 in self.valued
+        return labelled or not has_values
 
 
 def records(lines: Iterable[str], separator: str, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
@@ -81,48 +84,87 @@ def _is_word(cell: str) -> bool:
     return bool(cell) and not is_value(cell)
 
 
+@dataclass(frozen=True)
+class _Row:
+    """A record that is not empty, on the lines from `begin` up to `end`, counted from 0."""
+
+    begin: int
+    end: int
+    cells: list[str]
+    """Trimmed, and with the user's marks for missing values spelled NA."""
+    written: list[str]
+    """Trimmed only."""
+
+
+class _Sample:
+    """The first rows of a file, and what most of them are like."""
+
+    def __init__(self, rows: list[_Row]) -> None:
+        self.rows = rows
+        widths = [len(row.cells) for row in rows if not row.cells[0].startswith("#")]
+        self.fields = _usual_width(widths or [len(rows[0].cells)])
+        if self.fields > MAX_COLUMNS + 1:
+            raise InputError("tables.too_many_columns", count=self.fields, limit=MAX_COLUMNS)
+        self.body = body = [row.cells for row in rows if len(row.cells) == self.fields]
+        self.valued = valued_columns(body[len(body) // 3 :] if len(body) > 2 else body[-1:])
+
+    def values(self, row: _Row) -> int:
+        """How many values a row has in the columns that hold values."""
+        return sum(is_value(cell) for index, cell in enumerate(row.cells) if index in self.valued)
+
+    def words(self, row: _Row) -> int:
+        """How many words it has there."""
+        return sum(_is_word(cell) for index, cell in enumerate(row.cells) if index in self.valued)
+
+
 def find_layout(sample: str, file: str, options: ReadOptions, names: Collection[str], na: Collection[str]) -> Layout:
     """The layout of a file that begins with `sample`. `names` are columns that the caller expects to find."""
     top = max((options.header or 1) - 1, 0)
     lines = list(islice(io.StringIO(sample, newline=""), top + _SAMPLE_LINES))
     separator = options.separator_character or _separator(lines[top:], names)
-    rows: list[tuple[int, int, list[str]]] = []
+    if not (rows := list(_rows(lines, top, separator, na))):
+        raise InputError("tables.no_header_line" if top else "tables.empty_file", file=file, line=top + 1)
+    seen = _Sample(rows)
+    if options.header is not None:
+        heading = [0] if options.header else []
+    elif (at := _header_row(seen, names, separator == " ")) is not None:
+        heading = _with_other_tier(seen, at)
+    else:
+        _refuse_doubtful_start(seen, file)
+        heading = []
+
+    if heading:
+        tiers = zip(*(rows[index].written for index in heading), strict=True)
+        lowest = [tier[-1] or tier[0] for tier in tiers]
+        header = _column_names(lowest, seen.body, lines[rows[heading[0]].begin], separator)
+        width = len(header)
+        below = heading[-1] + 1
+        has_subheader = below < len(rows) - 1 and _is_subheader(rows[below].cells, seen.valued)
+        start = rows[below if has_subheader else heading[-1]].end
+    else:
+        header = None
+        width = max(index + 1 for cells in seen.body for index, cell in enumerate(cells) if cell)
+        start = _start_without_header(seen)
+    above = [row.begin for index, row in enumerate(rows) if row.begin < start and index not in heading]
+    skipped = [(line + 1, lines[line].strip(SPACES + separator)) for line in above]
+    return Layout(separator, header, width, max(seen.fields, width), seen.valued, start, skipped)
+
+
+def _rows(lines: list[str], top: int, separator: str, na: Collection[str]) -> Iterator[_Row]:
     begin = top
     for count, fields in records(lines[top:], separator):
-        if any(cells := trimmed(fields)):
-            rows.append((begin, top + count, cells))
+        if any(written := trimmed(fields)):
+            yield _Row(begin, top + count, ["NA" if cell and cell in na else cell for cell in written], written)
         begin = top + count
-    if not rows:
-        raise InputError("tables.no_header_line" if top else "tables.empty_file", file=file, line=top + 1)
 
-    grid = [["NA" if cell and cell in na else cell for cell in cells] for _, _, cells in rows]
-    fields_in_row = _usual_width([len(cells) for cells in grid if not cells[0].startswith("#")] or [len(grid[0])])
-    if fields_in_row > MAX_COLUMNS + 1:
-        raise InputError("tables.too_many_columns", count=fields_in_row, limit=MAX_COLUMNS)
-    body = [cells for cells in grid if len(cells) == fields_in_row]
-    valued = _valued_columns(body[len(body) // 3 :] if len(body) > 2 else body[-1:])
-    if options.header is None:
-        at = _header_row(grid, [row[0] for row in rows], fields_in_row, valued, names, separator == " ")
-        if at is None:
-            _refuse_doubtful_start(grid, [row[0] for row in rows], valued, file)
-    else:
-        at = 0 if options.header else None
 
-    if at is None:
-        header = None
-        first = next((i for i, cells in enumerate(grid) if _count(cells, valued)[0] and not _is_title(cells)), 0)
-        if fields_in_row == 1 or len(grid[first]) == 1:
-            first = next((i for i, cells in enumerate(grid) if _count(cells, valued)[0]), 0)
-        width = max(index + 1 for cells in body for index, cell in enumerate(cells) if cell)
-        start = rows[first][0] if any(_count(cells, valued)[1] or _is_title(cells) for cells in grid[:first]) else 0
-    else:
-        header = _column_names(rows[at][2], body, lines[rows[at][0]], separator)
-        width, first = len(header), at + 1
-        if first < len(grid) - 1 and _is_subheader(grid[first], valued):
-            first += 1
-        start = rows[first - 1][1]
-    skipped = [(b + 1, lines[b].strip(SPACES + separator)) for i, (b, _, _) in enumerate(rows) if b < start and i != at]
-    return Layout(separator, header, width, max(fields_in_row, width), valued, start, skipped)
+def _start_without_header(seen: _Sample) -> int:
+    """The line of the first row of data, if there are titles above it; otherwise 0."""
+    rows = seen.rows
+    first = next((index for index, row in enumerate(rows) if seen.values(row) and not is_title(row.cells)), 0)
+    if seen.fields == 1 or len(rows[first].cells) == 1:
+        first = next((index for index, row in enumerate(rows) if seen.values(row)), 0)
+    return rows[first].begin if any(seen.words(row) or is_title(row.cells) for row in rows[:first]) else 0
 
 
 def _usual_width(widths: list[int]) -> int:
@@ -151,7 +193,8 @@ def _separator(lines: list[str], names: Collection[str]) -> str:
         numeric = sum(map(_evidence, cells)) / max(len(cells), 1)
         has_header = not any(map(_evidence, trimmed(alike[0])))
         # Spaces occur inside cells more often than the others do, so they must win by a margin.
-        return len(alike) / len(rows) + (numeric + has_header) / 2 - 0.15 * (separator == " ")
+        margin = 0.15 if separator == " " else 0
+        return len(alike) / len(rows) + numeric / 2 + (0.5 if has_header else 0) - margin
 
     scores = {separator: score(separator) for separator in "\t;|, "}
     best = max(scores, key=scores.__getitem__)
@@ -163,49 +206,67 @@ def _evidence(cell: str) -> int:
     return -1 if _RARE_IN_CELLS.search(cell) else int(bool(_NUMBER.fullmatch(cell)))
 
 
-def _valued_columns(rows: list[list[str]]) -> frozenset[int]:
+def valued_columns(rows: list[list[str]]) -> frozenset[int]:
     columns = enumerate(zip(*rows[:: len(rows) // 30 + 1], strict=True))
     return frozenset(i for i, cells in columns if sum(map(is_value, cells)) >= max(1, sum(map(bool, cells)) / 2))
 
 
-def _count(cells: list[str], valued: frozenset[int]) -> tuple[int, int]:
-    """How many values, and how many words, a row has in the columns that hold values."""
-    filled = [cell for index, cell in enumerate(cells) if cell and index in valued]
-    values = sum(map(is_value, filled))
-    return values, len(filled) - values
-
-
-def _is_title(cells: list[str]) -> bool:
+def is_title(cells: list[str]) -> bool:
     return _is_word(cells[0]) and (len(cells) == 1 or cells[0].endswith((":", "：")) or cells[0].startswith("# "))
 
 
-def _header_row(
-    grid: list[list[str]], lines: list[int], fields: int, valued: frozenset[int], names: Collection[str], spaced: bool
-) -> int | None:
-    """Of the rows above the first row of data, the one with the most different names.
+class _Rank(NamedTuple):
+    """A row's claim to be the header. Earlier fields count first."""
 
-    Among equals it is the first after the last empty line: titles stand apart, and units come second.
-    """
-    candidates: list[tuple[int, ...]] = []
-    for index, cells in enumerate(grid):
-        values, words = _count(cells, valued)
-        wide = len(cells) >= min(fields, 2) and 2 * sum(map(bool, cells)) >= min(len(valued), fields)
-        commented = cells[0].startswith("#") and len(cells) != fields + (cells[0] == "#" and spaced)
-        named = len(cells) >= fields and any(c in names and (words or i in valued) for i, c in enumerate(cells))
-        if wide and not commented and (words > values or not valued or (named and (words or not candidates))):
-            distinct, paragraph = len({*cells} - {""}), lines[index] - index
+    has_expected_name: bool
+    is_no_wider_than_data: bool
+    distinct_names: int
+    paragraph: int
+    """Titles stand apart, so the last paragraph wins. Within it the first row does, since units come second."""
+
+
+def _header_row(seen: _Sample, names: Collection[str], spaced: bool) -> int | None:
+    """The best of the rows above the first row of data."""
+    fields, valued = seen.fields, seen.valued
+    ranks: dict[int, _Rank] = {}
+    for index, row in enumerate(seen.rows):
+        cells, values, words = row.cells, seen.values(row), seen.words(row)
+        is_full = len(cells) >= fields
+        is_wide = len(cells) >= min(fields, 2) and 2 * sum(map(bool, cells)) >= min(len(valued), fields)
+        fields_if_commented = fields + 1 if spaced and cells[0] == "#" else fields
+        is_other_comment = cells[0].startswith("#") and len(cells) != fields_if_commented
+        is_named = is_full and any(cell in names and (words or at in valued) for at, cell in enumerate(cells))
+        reads_as_names = words > values or not valued or (is_named and (words or not ranks))
+        if is_wide and not is_other_comment and reads_as_names:
+            distinct = len({*cells} - {""})
             # A comment is the header only for want of any other, and then the last one is.
-            is_comment = cells[0] == "#" if len(cells) > fields else cells[0].startswith("# ")
-            rank = (0, 0, index) if is_comment else (distinct <= fields, distinct, paragraph)
-            candidates.append((named, *rank, -index))
-        elif 2 * values > len(valued) and len(cells) >= fields and not _is_title(cells):
+            if cells[0] == "#" if len(cells) > fields else cells[0].startswith("# "):
+                ranks[index] = _Rank(is_named, False, 0, index)
+            else:
+                ranks[index] = _Rank(is_named, distinct <= fields, distinct, row.begin - index)
+        elif 2 * values > len(valued) and is_full and not is_title(cells):
             break
-        if not valued and candidates and len(cells) >= fields:
+        if not valued and ranks and is_full:
             break
-    return -max(candidates)[-1] if candidates else None
+    return max(ranks, key=ranks.__getitem__, default=None)
 
 
-def _refuse_doubtful_start(grid: list[list[str]], lines: list[int], valued: frozenset[int], file: str) -> None:
+def _with_other_tier(seen: _Sample, at: int) -> list[int]:
+    """The header's rows. Merged cells spread it over two, each of which has names where the other has none."""
+    for first in (at, at - 1):
+        if not 0 <= first < len(seen.rows) - 2:
+            continue
+        upper, lower = seen.rows[first : first + 2]
+        if upper.end != lower.begin or len(upper.cells) != len(lower.cells) or is_title(upper.cells):
+            continue
+        fillings = {(bool(above), bool(below)) for above, below in zip(upper.cells, lower.cells, strict=True)}
+        are_names = seen.words(lower) and not seen.values(upper) and not seen.values(lower)
+        if are_names and fillings >= {(True, False), (False, True)} and sum(map(bool, upper.cells)) > 1:
+            return [first, first + 1]
+    return [at]
+
+
+def _refuse_doubtful_start(seen: _Sample, file: str) -> None:
     """Stop at a first row that could be data or names, such as `country,2019,2020` or `0,1,2`."""
 
     def counts_up(cells: list[str]) -> bool:
@@ -213,11 +274,10 @@ def _refuse_doubtful_start(grid: list[list[str]], lines: list[int], valued: froz
         labels = len(run) >= max(2, len(cells) - 2) and (run[0] > 1800 or (run[0] == 0 and len(run) > 2))
         return labels and all(b == a + 1 for a, b in pairwise(run))
 
-    for index, cells in enumerate(grid[:-1]):
-        values, words = _count(cells, valued)
-        if values and not _is_title(cells):
-            if words or (counts_up(cells) and not counts_up(grid[index + 1])):
-                raise InputError("tables.doubtful_header", file=file, line=lines[index] + 1, cells=cells[:4])
+    for row, following in pairwise(seen.rows):
+        if seen.values(row) and not is_title(row.cells):
+            if seen.words(row) or (counts_up(row.cells) and not counts_up(following.cells)):
+                raise InputError("tables.doubtful_header", file=file, line=row.begin + 1, cells=row.cells[:4])
             return
 
 

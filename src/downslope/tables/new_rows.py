@@ -13,12 +13,13 @@ from numpy.typing import NDArray
 from downslope.messages import InputError, Message, first_few
 from downslope.tables.conventions import Conventions
 from downslope.tables.encoder import UNSEEN, Decoded, Encoder, Tally
+from downslope.tables.names import numbered_names
 from downslope.tables.notes import shortened
 from downslope.tables.options import Progress, ReadOptions
+from downslope.tables.part import Expected
 from downslope.tables.schema import Block, Column, Schema
 from downslope.tables.source import Chunk, Reader, Source
 from downslope.tables.survey import survey
-from downslope.tables.table import numbered_names
 
 _LEVELS_NAMED = 5
 
@@ -42,7 +43,7 @@ class Batch:
 
     def columns(self) -> dict[str, pl.Series]:
         """The input's own columns, under distinct names. Those of a text file are its text."""
-        return self._chunk.columns(self._source.names)
+        return self._chunk.as_given(self._source.names)
 
 
 class NewRows(Reader):
@@ -64,18 +65,11 @@ class NewRows(Reader):
         self._tally, self._unseen_rows = Tally(), Counter[str]()
         self._unseen_levels: dict[str, list[str]] = {}
         self.rows = self.rows_used = 0
-        expected, na = [column.name for column in (*schema.features, schema.target)], schema.na + na
-        self._source = Source(
-            source,
-            options,
-            progress,
-            expected=expected,
-            na=na,
-            extras={},
-            name_columns=self._headerless_names,
-            levels={level for column in (*schema.features, schema.target) for level in column.levels},
-            wants_summaries=not with_target,
-        )
+        na = schema.na + na
+        columns = (*schema.features, schema.target)
+        levels = {level for column in columns for level in column.levels}
+        expected = Expected([column.name for column in columns], na, levels, wants_summaries=True)
+        self._source = Source(source, options, expected, progress=progress, name_columns=self._headerless_names)
         try:
             self._encoder = self._matched(na)
         except BaseException:
@@ -91,7 +85,7 @@ class NewRows(Reader):
         self._tally, self._unseen_rows, self.rows, self.rows_used = Tally(), Counter(), 0, 0
         # Rows that are only scored are not written out, so their text need not be kept.
         for chunk in self._source.chunks(self._encoder.plain_numbers if self._with_target else None):
-            decoded = self._encoder.decode(chunk.blank() if chunk.piece.is_summary else chunk, self._tally)
+            decoded = self._encoder.decode(chunk, self._tally)
             codes = self._encoder.codes(decoded)
             is_unseen = (codes == UNSEEN) & decoded.usable[:, None]
             self._count_unseen(decoded, is_unseen)
@@ -104,11 +98,12 @@ class NewRows(Reader):
             yield Batch(block, decoded.usable, chunk, self._source)
 
     def notes(self) -> list[Message]:
-        notes = [*self._source.notes(), *self._tally.remarks()]
+        notes = [*self._source.guessed_sheets(), *self._source.notes(), *self._tally.remarks()]
         if self._with_target and self._schema.weights and not self._source.find(self._schema.weights):
             notes.append(Message("tables.unweighted", name=self._schema.weights))
         if self._tally.dropped:
-            notes.append(Message("tables.unpredicted", count=self._tally.dropped, costs=self._tally.costs()))
+            key = "tables.unscored" if self._with_target else "tables.unpredicted"
+            notes.append(Message(key, count=self._tally.dropped, costs=self._tally.costs()))
         for name, count in self._unseen_rows.items():
             shown = shortened(self._unseen_levels[name], _LEVELS_NAMED)
             key = "tables.unseen_as_baseline" if self._to_baseline else "tables.unseen"

@@ -10,10 +10,10 @@ import polars as pl
 from downslope.messages import Message
 from downslope.tables import cells
 from downslope.tables.choice import Request, is_identifier, too_thin
-from downslope.tables.footer import SHORT_NAME, SUMMARY, TOTAL
 from downslope.tables.schema import Block, Column, Schema
 from downslope.tables.source import Source
 from downslope.tables.spelling import Spellings
+from downslope.tables.summaries import SHORT_NAME, SUMMARY, TOTAL
 from downslope.tables.survey import Profile
 
 _CELLS_SEARCHED = 1 << 21

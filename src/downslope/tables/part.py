@@ -1,12 +1,15 @@
 """What every kind of input offers: names, and rows of cells in bounded pieces."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import polars as pl
 
 from downslope.messages import Message
+
+LINES_QUOTED = 8
+"""The most rows that a note lists."""
 
 
 @dataclass(frozen=True)
@@ -16,20 +19,21 @@ class Piece:
     """Gives the columns at these indices. A columnar source reads no others."""
     fraction: float
     """How much of the part has been read."""
-    is_summary: bool = False
-    """Whether these rows are totals or the like, and not data."""
+    summaries: Sequence[int] = ()
+    """The rows that are totals or the like, and not data."""
 
 
 @dataclass(frozen=True)
 class Expected:
-    """What the caller knows of a file before it is read."""
+    """What the caller knows of an input before it is read."""
 
-    names: Collection[str]
+    names: Collection[str] = ()
     """Likely columns, which help to find the header."""
-    na: Collection[str]
+    na: Collection[str] = ()
     levels: Collection[str] = ()
     """Labels that are data, though they may look like those of totals."""
     wants_summaries: bool = False
+    """Whether a text file's closing summaries should come as rows."""
 
 
 class Part(Protocol):

@@ -12,13 +12,15 @@ from downslope.tables.aligning import partitions_of, require_paired
 from downslope.tables.choice import Request, choose
 from downslope.tables.encoder import Encoder, Tally
 from downslope.tables.lazy import Partition
+from downslope.tables.names import unused
 from downslope.tables.notes import missing_codes
 from downslope.tables.options import Progress, ReadOptions
+from downslope.tables.part import Expected
 from downslope.tables.partitions import Partitions, added
 from downslope.tables.schema import Block, Schema
-from downslope.tables.source import Chunk, Source, unused
+from downslope.tables.source import Chunk, Source
 from downslope.tables.survey import Profile, Survey, unfinished_survey
-from downslope.tables.table import Levels, Table, encoded, levels_in, numbered_names, require_rows
+from downslope.tables.table import Levels, Table, encoded, levels_in, require_rows
 
 _HEAD_ROWS = 1000
 
@@ -102,7 +104,7 @@ class _Reader:
 
 
 def _source(partition: Partition, options: ReadOptions, extras: Mapping[str, Any]) -> Source:
-    return Source(partition, options, None, expected=(), na=(), extras=extras, name_columns=numbered_names)
+    return Source(partition, options, Expected(), extras=extras)
 
 
 class PartitionedTable(Table):

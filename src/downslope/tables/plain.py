@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from downslope.tables.choice import Request, choose
-from downslope.tables.columnar import Columnar
+from downslope.tables.frame import Frame
 from downslope.tables.schema import Block
 from downslope.tables.source import Chunk, Source
 from downslope.tables.survey import Profile, is_named_as_id, unfinished_survey
@@ -18,7 +18,7 @@ def plain_numbers(
 ) -> tuple[dict[str, Profile], NDArray[Any]] | None:
     """The profiles and all numeric features, if those are stored as numbers and none is missing or infinite."""
     part, indices = source.parts[0], chunks[0].indices
-    if not isinstance(part, Columnar) or part.matrix is None or not part.height:
+    if not isinstance(part, Frame) or not part.height:
         return None
     stored = {name for name in request.candidates if indices[name] in part.plain} - {*request.labelled}
     assumed = {name for name in stored - {request.weights} if not is_named_as_id(name, source)}

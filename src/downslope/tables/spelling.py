@@ -1,17 +1,21 @@
-"""Spellings that stand for one level: they differ only in case, in full-width letters or in a closing period."""
+"""Spellings that stand for one level: they differ only in case, spacing, full-width letters or a closing period."""
 
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable
 
-_HALF_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {0x3000: 0x20}
+from downslope.tables.marks import HALF_WIDTH
+
 _CODE = re.compile(r"[\W\d]*(?:([^\W\d])\1*|(?:([^\W\d])\2)+)[\W\d]*")
 """One letter, perhaps repeated, or pairs of letters: a, b2, aaa, aabb."""
+_NEEDLESS = re.compile(r"(?<=\w)[.。]$|(?<=[一-鿿]) (?=[一-鿿])")
+"""A closing period, or a space that pads a Chinese word."""
 _INITIALS = ({"y", "n"}, {"t", "f"}, {"m", "f"})
 
 
 def _tidied(spelling: str) -> str:
-    return re.sub(r"(?<=\w)[.。]$", "", spelling.translate(_HALF_WIDTH))
+    single_spaced = " ".join(spelling.translate(HALF_WIDTH).split())
+    return _NEEDLESS.sub("", single_spaced)
 
 
 def _folded(spelling: str) -> str:
@@ -42,7 +46,8 @@ class Spellings:
             chosen: list[str] = []
             for spelling in sorted(alike, key=lambda s: (-counts[s], s != _tidied(s), not s.istitle(), s)):
                 level = self._match(spelling, chosen) or spelling
-                chosen += [level] * (level == spelling)
+                if level == spelling:
+                    chosen.append(level)
                 merged[level] += counts[spelling]
         return merged
 

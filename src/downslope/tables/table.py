@@ -11,11 +11,13 @@ from downslope.messages import InputError, Message, first_few
 from downslope.tables.choice import Request, choose, find_all, is_settled
 from downslope.tables.conventions import Conventions
 from downslope.tables.encoder import UNSEEN, Encoder, Tally
+from downslope.tables.names import unused
 from downslope.tables.notes import cautions, missing_codes, reading_notes, sum_row, total_labels
 from downslope.tables.options import Picker, Progress, ReadOptions, paths_of
+from downslope.tables.part import Expected
 from downslope.tables.plain import plain_numbers, with_numbers
 from downslope.tables.schema import MAX_LEVELS, Block, Column, Schema
-from downslope.tables.source import Chunk, Reader, Source, unused
+from downslope.tables.source import Chunk, Reader, Source
 from downslope.tables.survey import Profile, unfinished_survey
 
 
@@ -142,9 +144,7 @@ class Table(Reader):
     def _open(
         self, source: Any, options: ReadOptions, progress: Progress | None, expected: list[str], arrays: dict[str, Any]
     ) -> Source:
-        return Source(
-            source, options, progress, expected=expected, na=self._na, extras=arrays, name_columns=numbered_names
-        )
+        return Source(source, options, Expected(expected, self._na), extras=arrays, progress=progress)
 
     def _levels(self, encoder: Encoder, enough: Mapping[str, Collection[str]] | None) -> Levels:
         return levels_in(encoder, self._pass(encoder.plain_numbers), enough)
@@ -230,11 +230,6 @@ class Table(Reader):
             require_rows(levels.tally)
             found = levels.found
         return [replace(c, levels=_in_order(found[c.name])) if c.name in found else c for c in features]
-
-
-def numbered_names(width: int) -> list[str]:
-    """The names of the columns of a file with no header."""
-    return [*(f"x{number}" for number in range(1, width)), "y"]
 
 
 def _named_roles(source: Any, roles: Mapping[str, Any]) -> tuple[dict[str, list[str]], dict[str, Any]]:

@@ -1,6 +1,6 @@
 """A sheet of a workbook, rewritten as CSV so that titles, headers and footers are found in the same way."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -11,24 +11,33 @@ from downslope.tables.delimited import DelimitedFile
 from downslope.tables.options import ReadOptions
 from downslope.tables.part import Expected
 
+MAGICS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+
 
 class Sheet(DelimitedFile):
     def __init__(self, path: Path, file: str, options: ReadOptions, expected: Expected, spool: Path):
-        self._sheet, self._others, cells = _load(path, file, options)
-        cells.write_csv(spool, include_header=False)
+        loaded = _load(path, file, options)
+        self._name, self.others = loaded.name, loaded.others
+        loaded.cells.write_csv(spool, include_header=False)
         super().__init__(spool, file, replace(options, separator=",", encoding="utf-8"), expected)
 
     def form(self) -> Message:
-        return Message(
-            "tables.sheet_of_many" if self._others else "tables.sheet", name=self._sheet, others=self._others
-        )
+        return Message("tables.sheet_of_many" if self.others else "tables.sheet", name=self._name, others=self.others)
 
     def _place(self, line: int) -> Message:
         return Message("tables.row_of", row=line, file=self.file)
 
 
-def _load(path: Path, file: str, options: ReadOptions) -> tuple[str, list[str], pl.DataFrame]:
-    """The chosen sheet's name, the names of the others, and its cells as text."""
+@dataclass(frozen=True)
+class _Loaded:
+    name: str
+    others: list[str]
+    """The names of the workbook's other sheets."""
+    cells: pl.DataFrame
+    """As text."""
+
+
+def _load(path: Path, file: str, options: ReadOptions) -> _Loaded:
     import fastexcel
 
     try:
@@ -41,17 +50,18 @@ def _load(path: Path, file: str, options: ReadOptions) -> tuple[str, list[str], 
         chosen = None
         for name in _choices(book.sheet_names, options.sheet, file):
             sheet = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
-            # A sheet of one column is a cover or a read-me, unless there is no other.
-            if sheet.width > bool(chosen) and (options.sheet is not None or sheet.visible == "visible"):
+            if not sheet.width or (options.sheet is None and sheet.visible != "visible"):
+                continue
+            if sheet.width > 1:
                 chosen = sheet
-                if sheet.width > 1:
-                    break
+                break
+            chosen = chosen or sheet  # one column is a cover or a read-me, unless there is no other sheet
         if chosen is None:
             raise InputError("tables.empty_file", file=file)
         # As text, a number keeps only nine decimal places. As a boolean, it is told apart from text that spells one.
         readings = zip(pl.DataFrame(chosen), read(chosen.name, "float"), read(chosen.name, "boolean"), strict=True)
         cells = pl.DataFrame([_merged(*columns, options.decimal or ".") for columns in readings])
-        return chosen.name, [other for other in book.sheet_names if other != chosen.name], cells
+        return _Loaded(chosen.name, [other for other in book.sheet_names if other != chosen.name], cells)
     except fastexcel.FastExcelError:
         raise InputError("tables.bad_workbook", file=file) from None
 

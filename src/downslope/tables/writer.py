@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 
 from downslope.messages import InputError, Message, plain
 from downslope.tables import cells
+from downslope.tables.names import unused
 from downslope.tables.new_rows import Batch
 from downslope.tables.replace import StrPath, replacing
-from downslope.tables.source import unused
 
 _FORMULA = r"^\s*[=+\-@＝＋－＠]|^[\t\r]"
 _SIGNED_NUMBER = r"^ *[+-](?:[$€£¥]?[\d.,' \u00a0\u202f]*\d\.?(?:[eE][+-]?\d+)? ?[%€]?|-*) *$"

@@ -1,6 +1,7 @@
 """Arrays as a block of rows, checked and never copied."""
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -67,6 +68,7 @@ def block_of(X: NDArray[Any], y: Any, weights: Any = None) -> Block:
     return Block(X, np.empty((rows, 0), np.int32), target, checked, range(rows))
 
 
+@lru_cache(maxsize=8)  # for many small fits in a loop
 def schema_of(width: int) -> Schema:
     return Schema(tuple(Column(f"x{place}") for place in range(1, width + 1)), Column("y"))
 

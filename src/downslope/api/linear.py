@@ -1,6 +1,7 @@
 """A linear model's fit, from rows to record: which passes, which descent, and which findings."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -10,6 +11,7 @@ from downslope.api.fit import Fit
 from downslope.api.opening import Opened
 from downslope.api.request import Request
 from downslope.costs.coordinates import Coordinates
+from downslope.costs.factor import LAPACK_FROM
 from downslope.costs.quadratic import Quadratic
 from downslope.costs.squared import SquaredCost, require_enough_rows
 from downslope.descent.auto import descend_auto
@@ -30,11 +32,12 @@ from downslope.tables import Schema
 
 MOST_MODEL_TERMS = 12_000
 
-_EXACT_UP_TO_VALUES = 2_000  # double-double then takes a millisecond or so, and is always used
-_THREADS_FROM_TERMS = 100  # from here BLAS would start threads of its own, which `threads` must limit
+_EXACT_UP_TO_VALUES = 20_000  # double-double then takes a millisecond or so
+_POLISHED_UP_TO_VALUES = 1000  # plain `auto` takes less than that in all, and polishes only tiny tables
 _SINGLE_FROM_TERMS = 400  # from here float32 saves more on the products than its further passes cost
 
 
+@lru_cache(maxsize=8)  # for many small fits in a loop
 def terms_of(schema: Schema, degree: int, intercept: bool) -> Terms:
     terms = Terms(schema.features, degree, intercept)
     if not terms.names and not intercept:
@@ -52,7 +55,7 @@ def fit_linear(table: Opened, request: Request) -> Fit:
         raise InputError("fit.labels_transformed", target=table.schema.target.name)
     if rows.count is not None and not objective.is_penalised:
         require_enough_rows(rows.count, len(terms.fitted))
-    is_wide = terms.size > _THREADS_FROM_TERMS
+    is_wide = terms.size >= LAPACK_FROM
     if is_wide:
         import scipy.linalg  # noqa: F401  (it brings a BLAS of its own, which the thread budget must find)
     with request.threaded(rows, is_wide):
@@ -115,7 +118,8 @@ def _only_steers(terms: Terms, request: Request) -> bool:
 def _first_precision(rows: Rows, terms: Terms, request: Request) -> Precision:
     if rows.count is None:
         return Precision.DOUBLE
-    if rows.count * terms.size <= _EXACT_UP_TO_VALUES and terms.size <= 200:
+    is_direct = request.objective.is_least_squares and request.settings.method == "auto"
+    if rows.count * terms.size <= (_POLISHED_UP_TO_VALUES if is_direct else _EXACT_UP_TO_VALUES) and terms.size <= 200:
         return Precision.DOUBLED
     is_wide = rows.compiled and terms.is_plain and terms.size >= _SINGLE_FROM_TERMS
     rough = is_wide and request.objective.is_least_squares and _only_steers(terms, request)

@@ -64,7 +64,7 @@ def kind_of_errors(std_errors: str | None) -> str | None:
 
 def refuse_for_arrays(table_options: Mapping[str, Any]) -> None:
     for option, value in table_options.items():
-        if value is not None and np.size(value):
+        if value is not None and (len(value) if isinstance(value, tuple | list) else np.size(value)):
             raise InputError("fit.table_option", option=option)
 
 
@@ -125,7 +125,9 @@ def _name_and_value(text: str) -> tuple[str, str]:
 
 def start_vector(start: Start | None, names: Sequence[str], default: float = 0.0) -> Floats:
     """One value for each name. A start by name may leave some out."""
-    values = {} if start is None else read_start(start)
+    if start is None:
+        return np.full(len(names), default)
+    values = read_start(start)
     if isinstance(values, list):
         if len(values) != len(names):
             raise InputError("fit.start_length", count=len(names), names=first_few(names), given=len(values))

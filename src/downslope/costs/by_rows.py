@@ -13,7 +13,6 @@ from downslope.costs.penalty import Standardised
 from downslope.costs.quadratic import Quadratic, Slope
 from downslope.costs.smooth import Smooth, whole_curvature
 from downslope.costs.squared import SquaredCost
-from downslope.rows.basis import raw_lines
 from downslope.rows.doubled import ROUNDING, Doubled, Floats
 from downslope.rows.median import Histogram, Window
 from downslope.rows.passes import Moments
@@ -108,12 +107,7 @@ class RowLoss(Smooth):
         self.precision = Precision.DOUBLE
         self._measured_at: Floats | None = None
         self._factor: Factor | None = None
-        terms, basis, moments = first.basis.terms, self.passes.basis, first.moments
-        ends = Block(
-            np.array([moments.low[:-1], moments.high[:-1]]), np.zeros((2, 0), np.int32), np.zeros(2), None, range(2)
-        )
-        self._extremes = np.ones(self.size)
-        self._extremes[terms.dense] = np.abs(basis.expanded(raw_lines(ends))[:-2]).max(axis=1)
+        self._extremes = self.passes.basis.extremes(first.moments.low, first.moments.high)
 
     def task(self, theta: Floats) -> LossPass:
         return LossPass(self.passes.weighing, self.loss, theta, self.precision is Precision.DOUBLED)
@@ -191,7 +185,7 @@ class RowLoss(Smooth):
             return self._factor, self._share
         first = self.first
         return without_dropped_powers(
-            self._factor, first.factor.redundant, first.basis, first.resolution()[:-1]
+            self._factor, first.factor.redundant, first.basis, first.resolution[:-1]
         ), self._share
 
     def curvature(self, frame: Standardised) -> WholeCurvature:

@@ -2,20 +2,39 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from downslope.costs.factor import largest_gain
 from downslope.messages import InputError
-from downslope.rows.basis import Basis
+from downslope.rows.basis import Basis, down_rows
 from downslope.rows.doubled import ROUNDING, Doubled, Floats
 from downslope.rows.passes import Marginals, Moments
 
 
-def _down(vector: Floats, like: Floats) -> Floats:
-    """`vector`, shaped to scale the rows of `like`."""
-    return vector.reshape(-1, *[1] * (like.ndim - 1))
+class Sizes(NamedTuple):
+    """What errors are relative to: ‖Dθ‖ and the prediction at the column means, each at least the target's spread."""
+
+    slopes: float
+    level: float
+
+    def relative(self, slopes_error: float, level_error: float) -> float:
+        """The measure behind `error_bound`."""
+        return max(slopes_error / self.slopes, level_error / self.level)
+
+
+def _spreads_of_raw_powers(basis: Basis, moments: Moments) -> Floats:
+    terms, size = basis.terms, basis.terms.size
+    means, products = moments.column_means[:size], moments.means[:size, :size]
+    products = products - np.outer(means, means) if terms.intercept else products
+    spreads: Floats = np.sqrt(np.abs(np.diag(basis.uncentred_products(basis.uncentred_products(products).T))))
+    if terms.intercept:
+        # A raw power may be constant, as the square of ±1 is, though the centred powers that make it are not.
+        parts = replace(basis, shift=np.abs(basis.shift)).uncentred_products(np.append(0, moments.norms[1:size]))
+        spreads[spreads < np.sqrt(16 * max(moments.rounding, ROUNDING)) * parts] = 0
+    return spreads
 
 
 class Coordinates:
@@ -32,31 +51,31 @@ class Coordinates:
         self.means = moments.column_means[:size].copy()
         sizes = moments.spreads if terms.intercept else moments.norms
         self.target_spread = spread * self.target_scale if spread else float(sizes[size]) or self.target_scale
-        self.spreads = sizes[:size].copy()
+        self._norms, self._sizes = moments.norms[:size], sizes[:size]
+        self.spreads = self._sizes.copy()
         """Of the uncentred terms: standard deviations or, with no intercept, root mean squares."""
-        self.off_centre = float(
-            np.max(moments.norms[:size] / np.where(self.spreads > 0, self.spreads, np.inf), initial=1)
-        )
-        """The most that a term's size exceeds its spread."""
         if terms.degree > 1:
             assert isinstance(moments, Moments)
-            products = moments.means[:size, :size] - terms.intercept * np.outer(self.means, self.means)
-            self.spreads = np.sqrt(np.abs(np.diag(basis.uncentred_products(basis.uncentred_products(products).T))))
-            # A raw power may be constant, as the square of ±1 is, though the centred powers that make it are not.
-            outwards = replace(basis, shift=np.abs(basis.shift))
-            parts = outwards.uncentred_products(np.append(1 - terms.intercept, moments.norms[1:size]))
-            self.spreads[self.spreads < np.sqrt(16 * max(moments.rounding, ROUNDING)) * parts * terms.intercept] = 0
+            self.spreads = _spreads_of_raw_powers(basis, moments)
         self.spreads[0] = 0
         if not (np.isfinite(self.spreads).all() and basis.units.all()):
             raise InputError("fit.out_of_range")
-        self._standard_units = np.where(self.spreads > 0, self.spreads, 1) / self.target_scale
         self.units = self._standard_units if standardize else basis.units
         """The factor from each uncentred coefficient to the user's θ."""
+
+    @cached_property
+    def _standard_units(self) -> Floats:
+        return np.where(self.spreads > 0, self.spreads, 1) / self.target_scale
+
+    @cached_property
+    def off_centre(self) -> float:
+        """The most that a term's size exceeds its spread."""
+        return float(np.max(self._norms / np.where(self._sizes > 0, self._sizes, np.inf), initial=1))
 
     def uncentred(self, point: Doubled) -> Doubled:
         """Times `Basis.units`, these are the coefficients in the user's units. Entry 0 is the intercept, or 0."""
         uncentred: Doubled = self.basis.uncentred(point)
-        uncentred[0] = uncentred[0] + self.target_offset
+        uncentred[0] += self.target_offset
         return uncentred
 
     def standardised(self, point: Floats) -> Floats:
@@ -72,7 +91,7 @@ class Coordinates:
         return (theta * self.basis.units)[self.first :]
 
     def to_basis(self, theta: Floats) -> Floats:
-        full = np.append(np.zeros(self.first), theta) / self.units
+        full = (np.append(0, theta) if self.first else theta) / self.units
         point: Floats = self.basis.centred(full)
         if self.standardize and not self.first:
             point[0] = full[0] - self.means[1:] @ point[1:]
@@ -82,12 +101,12 @@ class Coordinates:
     def products(self, products: Floats) -> Floats:
         """Products with the user's columns, times the target's scale, from products with the terms."""
         if self.standardize and not self.first:
-            centred = products - _down(self.means, products) * products[0]
+            centred = products - down_rows(self.means, products) * products[0]
             uncentred = self.basis.uncentred_products(centred)
             uncentred[0] = products[0]
         else:
             uncentred = self.basis.uncentred_products(products)
-        return (uncentred / _down(self.units, products))[self.first :]
+        return (uncentred / down_rows(self.units, products))[self.first :]
 
     def gradient(self, gradient: Floats) -> Floats:
         return self.products(gradient / self.target_scale) / self.target_scale
@@ -115,11 +134,14 @@ class Coordinates:
         """The most that ‖Dθ‖ changes when the predictions change by a root mean square of 1."""
         return largest_gain(self.basis.uncentred(whitener), self.spreads)
 
-    def relative_error(self, minimum: Floats, slopes_error: float, level_error: float) -> float:
-        """The measure behind `error_bound`, from the absolute errors of the slopes and of the level."""
-        slopes_size = max(self.slopes_size(minimum), self.target_spread)
-        return max(slopes_error / slopes_size, level_error / max(abs(self.level(minimum)), self.target_spread))
+    def sizes(self, minimum: Floats) -> Sizes:
+        least = self.target_spread
+        return Sizes(max(self.slopes_size(minimum), least), max(abs(self.level(minimum)), least))
+
+    def lengths(self, offset: Floats) -> tuple[float, float]:
+        """How far `offset` moves the slopes, and the level."""
+        return self.slopes_size(offset), abs(float(self.means @ offset))
 
     def distance(self, minimum: Floats, offset: Floats) -> float:
         """The relative error of `minimum + offset`."""
-        return self.relative_error(minimum, self.slopes_size(offset), abs(float(self.means @ offset)))
+        return self.sizes(minimum).relative(*self.lengths(offset))

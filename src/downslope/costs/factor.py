@@ -1,6 +1,8 @@
 """The triangular factor R of the curvature, RᵀR = G, and its inverse, which turns the valley into a round bowl."""
 
+import math
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -9,7 +11,7 @@ from downslope.rows.doubled import DOUBLED_ROUNDING, ROUNDING, Doubled, Floats, 
 from downslope.rows.passes import Moments
 from downslope.rows.terms import Indices
 
-_LAPACK_FROM = 200  # smaller problems are done before SciPy has loaded
+LAPACK_FROM = 100  # smaller problems are done before SciPy has loaded
 _PANEL = 32
 _POWER_STEPS = 6
 _RESOLUTION = 8 * ROUNDING  # a few units in the last place, which also covers data saved with 15 digits
@@ -32,21 +34,27 @@ class Factor:
     exact: bool = False
 
 
+@lru_cache(maxsize=8)
+def _arbitrary_vector(size: int) -> Floats:
+    return np.random.default_rng(0).standard_normal(size)
+
+
 def largest_gain(matrix: Floats, row_scale: Floats) -> float:
     """An upper estimate of the spectral norm of `matrix` with its rows scaled."""
-    frobenius = float(np.sqrt(np.einsum("ij,ij->i", matrix, matrix) @ row_scale**2))
-    if matrix.shape[1] <= 16 or not 0 < frobenius < np.inf:
+    frobenius = math.sqrt(np.vecdot(matrix, matrix) @ (row_scale * row_scale))
+    if matrix.shape[1] <= 16 or not 0 < frobenius < math.inf:
         return frobenius
-    vector, gain = np.random.default_rng(0).standard_normal(matrix.shape[1]), 0.0
+    # Power iteration. Dividing by the Frobenius norm keeps the vector in range.
+    weights, vector = (row_scale / frobenius) ** 2, _arbitrary_vector(matrix.shape[1])
     for _ in range(_POWER_STEPS):
-        image = row_scale * (matrix @ (vector / np.linalg.norm(vector)))
-        vector, gain = (row_scale * image) @ matrix, float(np.linalg.norm(image))
+        before, vector = vector, (weights * (matrix @ vector)) @ matrix
+    gain = frobenius * float((vector @ vector) / (before @ before)) ** 0.25
     # To be low by half after these steps, the start must be almost square to the top singular vector.
     return min(frobenius, 2.0 * gain)
 
 
 def _cholesky_and_inverse(gram: Floats) -> tuple[Floats, Floats]:
-    if len(gram) < _LAPACK_FROM:
+    if len(gram) < LAPACK_FROM:
         root = np.linalg.cholesky(gram).T.astype(np.float64, copy=False)
         return root, np.linalg.inv(root).astype(np.float64, copy=False)
     from scipy.linalg import lapack
@@ -66,7 +74,7 @@ def float_factor(gram: Floats, terms: Indices, noise: float, resolution: Floats)
 
     `noise` is the error of the scaled `gram`, and `resolution` the size below which each term is only rounding.
     """
-    size, norms = len(gram), np.sqrt(np.diag(gram))
+    size, norms = len(gram), np.sqrt(gram.diagonal())
     kept = terms[norms[terms] > 0]
     whole = len(kept) == size
     try:
@@ -76,10 +84,11 @@ def float_factor(gram: Floats, terms: Indices, noise: float, resolution: Floats)
     reach = largest_gain(whitener, norms[kept])
     distortion = (noise + 4 * len(kept) * ROUNDING) * reach**2
     # Column j of |W|, times R[j, j], holds the multiples of the earlier terms that come nearest to term j.
-    if not distortion < 0.25 or np.any(resolution[kept] @ np.abs(whitener) > 0.5):
+    if not distortion < 0.25 or (resolution[kept] @ np.abs(whitener) > 0.5).any():
         return None
-    if not whole:
-        root, whitener = _spread_out(root.T, kept, size).T, _spread_out(whitener, kept, size)
+    if whole:
+        return Factor(kept, root, whitener, reach, distortion)
+    root, whitener = _spread_out(root.T, kept, size).T, _spread_out(whitener, kept, size)
     zero_terms = {int(term): _unit_vector(size, term) for term in terms[norms[terms] == 0]}
     return Factor(kept, root, whitener, reach, distortion, zero_terms)
 
@@ -138,19 +147,24 @@ def without_dropped_powers(factor: Factor, redundant: dict[int, Floats], basis: 
 def resolution(moments: Moments, basis: Basis) -> Floats:
     """For each term, then the target, the size below which it is only rounding: of the raw values, and our own."""
     terms = basis.terms
-    norms, linear = moments.norms[: terms.size + 1], np.append(terms.powers[0], terms.size)
-    raw_over_centred = np.ones(terms.size + 1)
+    norms, linear = moments.norms[: terms.size + 1], terms.linear
+    raw = norms.copy()
     if terms.intercept:
-        raw = np.hypot(moments.spreads[linear], moments.column_means[linear] + basis.offsets)
-        raw_over_centred[linear] = raw / np.where(norms[linear] > 0, norms[linear], np.inf)
-        raw_over_centred[terms.powers] = raw_over_centred[terms.powers[0]]
-    return _RESOLUTION * norms * (1 + raw_over_centred)
+        raw[linear] = np.hypot(moments.spreads[linear], moments.column_means[linear] + basis.offsets)
+        for powers in terms.powers[1:]:  # a power's share of rounding is its column's
+            raw[powers] *= raw[terms.powers[0]] / np.where(norms[terms.powers[0]] > 0, norms[terms.powers[0]], np.inf)
+    return _RESOLUTION * (norms + raw)
 
 
-def factor_of(moments: Moments, basis: Basis, terms: Indices, distortion: float) -> Factor | None:
-    """The cheapest factor that is within `distortion`, or None if that takes more precise moments."""
+def factor_of(
+    moments: Moments, basis: Basis, terms: Indices, distortion: float, least: Floats | None = None
+) -> Factor | None:
+    """The cheapest factor that is within `distortion`, or None if that takes more precise moments.
+
+    `least` is the `resolution`, if that is at hand.
+    """
     size = basis.terms.size
-    least = resolution(moments, basis)[:size]
+    least = (resolution(moments, basis) if least is None else least)[:size]
     factor = float_factor(moments.means[:size, :size], terms, moments.noise, least)
     if moments.exact is None:
         return factor if factor and factor.distortion <= distortion else None

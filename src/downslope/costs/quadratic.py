@@ -1,6 +1,6 @@
 """The squared-error cost J = (1/2m)·Σ(h − y)², from the moments of the rows, with an estimate of its own rounding."""
 
-from dataclasses import dataclass
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -24,14 +24,14 @@ class Slope(NamedTuple):
     cost_is_sharp: bool = True
 
 
-@dataclass(frozen=True)
-class _Anchor:
+class _Anchor(NamedTuple):
     """A point at which a pass measured the residuals. The cost is a quadratic about it."""
 
     theta: Floats
     gradient: Floats
     mean_square: float
     rounding: float
+    residual_noise: float
 
 
 class Quadratic:
@@ -39,12 +39,17 @@ class Quadratic:
 
     def __init__(self, passes: Passes, precision: Precision) -> None:
         self.passes, self.size = passes, passes.terms.size
-        self._adopt(passes.first_moments(precision))
+        moments = passes.first_moments(precision)
         self.basis = passes.basis
+        self._adopt(moments)
 
     def _adopt(self, moments: Moments) -> None:
         self.moments = moments
-        self._anchor = _Anchor(moments.anchor, moments.means[-1, : self.size], moments.means[-1, -1], moments.rounding)
+        self._anchor_at(moments.anchor, moments.means[-1], moments.rounding)
+
+    def _anchor_at(self, theta: Floats, means: Floats, rounding: float) -> None:
+        """`means` are of the residual's products with the terms and, last, with itself."""
+        self._anchor = _Anchor(theta, means[: self.size], float(means[-1]), rounding, self.residual_noise(theta))
 
     @property
     def is_exact(self) -> bool:
@@ -52,8 +57,7 @@ class Quadratic:
 
     def measure_at(self, theta: Floats) -> None:
         """One more pass in float64, for the residuals at θ."""
-        means = self.passes.gradient(theta) / self.moments.weight
-        self._anchor = _Anchor(theta, means[:-1], means[-1], self.passes.gradient_rounding)
+        self._anchor_at(theta, self.passes.gradient(theta) / self.moments.weight, self.passes.gradient_rounding)
 
     def make_exact(self) -> None:
         """One more pass in double-double, after which no point needs another."""
@@ -76,16 +80,18 @@ class Quadratic:
         move = theta - anchor.theta
         gradient = anchor.gradient + self.moments.means[:size, :size] @ move
         mean_square = max(float(anchor.mean_square + move @ (anchor.gradient + gradient)), 0)
-        distance = float(np.linalg.norm(self.moments.norms[:size] * move))
-        gradient_noise = anchor.rounding * np.sqrt(size * anchor.mean_square) + self.moments.noise * distance
-        residual_noise = self.residual_noise(anchor.theta)
+        scaled_move = self.moments.norms[:size] * move
+        distance = math.sqrt(scaled_move @ scaled_move)
+        gradient_noise = anchor.rounding * math.sqrt(size * anchor.mean_square) + self.moments.noise * distance
+        residual_noise = anchor.residual_noise
         cost_noise = anchor.rounding * anchor.mean_square + 2 * distance * gradient_noise
         sharp = cost_noise <= _COST_TOLERANCE * mean_square + residual_noise * residual_noise
         return Slope(mean_square / 2, gradient, gradient_noise, residual_noise, sharp)
 
     def _from_exact(self, theta: Floats, sums: Doubled) -> Slope:
         point = np.append(theta, -1)  # the residual is [terms…, target]·point
-        products = sums.dot(point)
-        mean_square = max(float((products * point).sum().high) / self.moments.weight, 0)
-        gradient_noise = DOUBLED_ROUNDING * np.sqrt(self.size) * self.bulk(theta)
-        return Slope(mean_square / 2, products.high[:-1] / self.moments.weight, gradient_noise, 0.0)
+        products = sums.dot(point).high if theta.any() else -sums.high[:, -1]
+        # Near the minimum all but the last of these are tiny, so float64 adds them as well as double-double would.
+        mean_square = max(float(point @ products) / self.moments.weight, 0)
+        gradient_noise = DOUBLED_ROUNDING * math.sqrt(self.size) * self.bulk(theta)
+        return Slope(mean_square / 2, products[:-1] / self.moments.weight, gradient_noise, 0.0)

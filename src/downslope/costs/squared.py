@@ -1,8 +1,7 @@
 """Least squares: the quadratic cost together with a factor of its curvature, which says where the minimum is."""
 
-from dataclasses import dataclass
-
-import numpy as np
+import math
+from typing import NamedTuple
 
 from downslope.costs.factor import Factor, factor_of, resolution
 from downslope.costs.quadratic import Quadratic, Slope
@@ -12,8 +11,7 @@ from downslope.rows.passes import Passes
 from downslope.rows.sums import Precision
 
 
-@dataclass(frozen=True)
-class Reading:
+class Reading(NamedTuple):
     """A slope seen through a factor. Lengths are root mean squares of a change in the predictions."""
 
     slope: Slope
@@ -29,8 +27,8 @@ class Reading:
 
 def read(slope: Slope, factor: Factor) -> Reading:
     whitened = slope.gradient @ factor.whitener
-    length, noise = float(np.linalg.norm(whitened)), factor.reach * slope.gradient_noise + slope.residual_noise
-    doubt = (noise + factor.distortion * length) / (1 - factor.distortion) if factor.distortion < 1 else np.inf
+    length, noise = math.sqrt(whitened @ whitened), factor.reach * slope.gradient_noise + slope.residual_noise
+    doubt = (noise + factor.distortion * length) / (1 - factor.distortion) if factor.distortion < 1 else math.inf
     return Reading(slope, factor.whitener @ whitened, length, noise, doubt)
 
 
@@ -42,31 +40,35 @@ def require_enough_rows(rows: int, coefficients: int) -> None:
 class SquaredCost(Quadratic):
     """Starts from the cheapest moments that can be factored to within `distortion`."""
 
+    factor: Factor
+    resolution: Floats
+
     def __init__(self, passes: Passes, precision: Precision, distortion: float) -> None:
         super().__init__(passes, precision)
         require_enough_rows(self.moments.rows, len(passes.terms.fitted))
         self.distortion = distortion
-        self.factor = self._usable_factor()
-
-    def resolution(self) -> Floats:
-        return resolution(self.moments, self.basis)
+        self._factorise()
 
     def make_exact(self) -> None:
         super().make_exact()
-        self.factor = self._usable_factor()
+        self._factorise()
 
     def least_cost(self, theta: Floats, reading: Reading) -> float:
         """The cost at θ − way_down. What is smaller than the arithmetic can show is 0."""
         mean_square = 2 * reading.slope.cost - reading.length * reading.length
-        return mean_square / 2 if mean_square > DOUBLED_ROUNDING * np.square(self.bulk(theta)) else 0.0
+        bulk = self.bulk(theta)
+        return mean_square / 2 if mean_square > DOUBLED_ROUNDING * bulk * bulk else 0.0
 
     def noise_after_a_pass(self, theta: Floats, slope: Slope) -> float:
         """What `Reading.noise` would be if the gradient were measured at θ itself."""
-        spread = np.sqrt(self.size * 2 * slope.cost)
+        spread = math.sqrt(self.size * 2 * slope.cost)
         return float(self.factor.reach * self.passes.gradient_rounding * spread) + self.residual_noise(theta)
 
-    def _usable_factor(self) -> Factor:
-        while not (factor := factor_of(self.moments, self.basis, self.basis.terms.fitted, self.distortion)):
+    def _factorise(self) -> None:
+        while True:
+            self.resolution = resolution(self.moments, self.basis)
+            if factor := factor_of(self.moments, self.basis, self.basis.terms.fitted, self.distortion, self.resolution):
+                self.factor = factor
+                return
             finer = Precision.DOUBLE if self.moments.precision is Precision.SINGLE else Precision.DOUBLED
             self._adopt(self.passes.moments(finer, self.moments.anchor))
-        return factor

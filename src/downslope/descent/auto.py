@@ -1,6 +1,6 @@
 """`auto` for squared error: descent in whitened coordinates, where the cost is a round bowl and the rate is 1."""
 
-import numpy as np
+import math
 
 from downslope.costs.coordinates import Coordinates
 from downslope.costs.squared import Reading, SquaredCost, read
@@ -19,36 +19,37 @@ class _Whitened:
     """The cost, the direction and the judge of one run. It asks for a pass only when the error bound needs one."""
 
     reading: Reading
+    doubt: float
+    """The error bound of θ − way_down, for the θ that was last read."""
+    bound: float
+    """The error bound of that θ itself."""
 
     def __init__(self, squared: SquaredCost, coordinates: Coordinates, tol: float) -> None:
         self.squared, self.coordinates, self.tol = squared, coordinates, tol
-        self._last_length = np.inf
-        self._gain = self._slopes_gain()
+        self._adopt_factor()
 
-    def _slopes_gain(self) -> float:
-        factor = self.squared.factor
-        return factor.reach if self.squared.basis.terms.degree == 1 else self.coordinates.slopes_gain(factor.whitener)
+    def _adopt_factor(self) -> None:
+        factor, has_powers = self.squared.factor, self.squared.basis.terms.degree > 1
+        self._gain = self.coordinates.slopes_gain(factor.whitener) if has_powers else factor.reach
+        self._last_length = math.inf
 
-    def _relative(self, theta: Floats, length: float) -> float:
+    def _relative(self, length: float) -> float:
         """The most that a change of this length in the predictions can mean as a relative error."""
-        error = self.coordinates.relative_error(theta - self.reading.way_down, self._gain * length, length)
-        return error / (1 - error) if error < 1 else np.inf  # the size that it is relative to is as uncertain
+        error = self._sizes.relative(self._gain * length, length)
+        return error / (1 - error) if error < 1 else math.inf  # the size that it is relative to is as uncertain
 
-    def doubt(self, theta: Floats) -> float:
-        """The error bound of θ − way_down."""
-        return self._relative(theta, self.reading.doubt)
-
-    def bound(self, theta: Floats) -> float:
-        """The error bound of θ."""
-        doubt, way_down = self.doubt(theta), self.reading.way_down
-        return self.coordinates.distance(theta - way_down, way_down) * (1 + doubt) + doubt + _FINAL_ROUNDING
+    def read_at(self, theta: Floats) -> None:
+        self.reading = reading = read(self.squared.at(theta), self.squared.factor)
+        self._sizes = self.coordinates.sizes(theta - reading.way_down)
+        self.doubt = self._relative(reading.doubt)
+        distance = self._sizes.relative(*self.coordinates.lengths(reading.way_down))
+        self.bound = distance * (1 + self.doubt) + self.doubt + _FINAL_ROUNDING
 
     def cost(self, theta: Floats) -> tuple[float, Floats]:
-        squared = self.squared
-        reading = self.reading = read(squared.at(theta), squared.factor)
-        measured_here = False
-        while not squared.is_exact and not self._is_enough(theta):
-            would_do = 2 * self._relative(theta, squared.noise_after_a_pass(theta, reading.slope)) <= self.tol
+        squared, measured_here = self.squared, False
+        self.read_at(theta)
+        while not squared.is_exact and not self._is_enough():
+            would_do = 2 * self._relative(squared.noise_after_a_pass(theta, self.reading.slope)) <= self.tol
             if would_do and not measured_here and squared.passes.count < _MOST_PASSES:
                 squared.measure_at(theta)
                 measured_here = True
@@ -56,47 +57,41 @@ class _Whitened:
                 break  # the factor's distortion is all that is left, and a step shrinks that
             else:
                 squared.make_exact()
-                self._gain, self._last_length = self._slopes_gain(), np.inf
-            reading = self.reading = read(squared.at(theta), squared.factor)
-        return reading.slope.cost, reading.slope.gradient
+                self._adopt_factor()
+            self.read_at(theta)
+        return self.reading.slope.cost, self.reading.slope.gradient
 
-    def _is_enough(self, theta: Floats) -> bool:
+    def _is_enough(self) -> bool:
         """Whether the reading either proves convergence or shows a way down that stands out from its noise."""
-        return (
-            self.reading.slope.cost_is_sharp
-            if self.bound(theta) <= self.tol
-            else self.reading.length > self.reading.noise
-        )
+        reading = self.reading
+        return reading.slope.cost_is_sharp if self.bound <= self.tol else reading.length > reading.noise
 
     def direction(self, theta: Floats, gradient: Floats) -> Floats:
         return self.reading.way_down
 
     def judge(self, step: Step) -> Status | None:
-        within_tolerance = self.bound(step.theta) <= self.tol
+        within_tolerance = self.bound <= self.tol
         if not self.squared.is_exact:
             return Status.CONVERGED if within_tolerance and self.reading.slope.cost_is_sharp else None
         # Steps now need no pass, so go on while they gain anything.
         gaining, self._last_length = self.reading.length < self._last_length / 2, self.reading.length
-        if gaining and not (within_tolerance and self.doubt(step.theta) <= _POLISHED):
+        if gaining and not (within_tolerance and self.doubt <= _POLISHED):
             return None
-        return Status.CONVERGED if self.doubt(step.theta) + _FINAL_ROUNDING <= self.tol else Status.STALLED
+        return Status.CONVERGED if self.doubt + _FINAL_ROUNDING <= self.tol else Status.STALLED
 
 
 def descend_auto(squared: SquaredCost, coordinates: Coordinates, settings: Settings, start: Floats) -> Outcome:
-    run, recorder = _Whitened(squared, coordinates, settings.tol), Recorder(settings.watch)
-
-    def shown(step: Step) -> Step:
+    def in_users_units(step: Step) -> Step:
         theta = coordinates.from_basis(step.theta) if step.number else start
         return Step(step.number, theta, coordinates.cost(step.cost), coordinates.gradient(step.gradient), step.rate)
 
+    run, recorder = _Whitened(squared, coordinates, settings.tol), Recorder(settings.watch, in_users_units)
     steps = descend(run.cost, coordinates.to_basis(start), run.direction, FixedRate(1.0))
-    last, status, limit = follow(
-        steps, run.judge, Limits(_MOST_STEPS, settings.steps), lambda step: recorder(shown(step))
-    )
-    history = recorder.history(shown(last))
+    last, status, limit = follow(steps, run.judge, Limits(_MOST_STEPS, settings.steps), recorder)
+    history = recorder.history(last)
     if status is Status.STOPPED:
-        run.reading = read(squared.at(last.theta), squared.factor)  # an interruption may have left another point's
-        return Outcome(Doubled(last.theta), last.cost, status, limit, run.bound(last.theta), history)
+        run.read_at(last.theta)  # an interruption may have left another point's reading
+        return Outcome(Doubled(last.theta), last.cost, status, limit, run.bound, history)
     # What is left of the way down is too small to count as a step, and becomes the low half of the answer.
     point, cost = Doubled.of_sum(last.theta, -run.reading.way_down), squared.least_cost(last.theta, run.reading)
-    return Outcome(point, cost, status, limit, run.doubt(last.theta) + _FINAL_ROUNDING, history)
+    return Outcome(point, cost, status, limit, run.doubt + _FINAL_ROUNDING, history)

@@ -24,12 +24,17 @@ class History:
 
 
 class Recorder:
-    def __init__(self, watch: Callable[[Step], None] | None = None) -> None:
-        self._watch = watch
+    """Keeps the steps that it is given, and shows them to `watch`. `restate` first puts them in the user's units."""
+
+    def __init__(
+        self, watch: Callable[[Step], None] | None = None, restate: Callable[[Step], Step] = lambda step: step
+    ) -> None:
+        self._watch, self._restate = watch, restate
         self._steps: list[Step] = []
         self._stride = 1
 
     def __call__(self, step: Step) -> None:
+        step = self._restate(step)
         if step.number % self._stride == 0:
             self._steps.append(step)
             if len(self._steps) > _MOST_STEPS or len(self._steps) * len(step.theta) > _MOST_VALUES:
@@ -38,5 +43,6 @@ class Recorder:
             self._watch(step)
 
     def history(self, last: Step) -> History:
-        steps = [*(step for step in self._steps if step.number < last.number), last]
+        has_last = self._steps and self._steps[-1].number == last.number
+        steps = self._steps if has_last else [*self._steps, self._restate(last)]
         return History(*map(np.array, zip(*steps, strict=True)))

@@ -72,7 +72,7 @@ class _Factored(_Metric):
         reading = read(slope, factor)
         way_down, doubt = reading.way_down / share, reading.doubt / share
         level_gain = float(np.linalg.norm(coordinates.means @ factor.whitener))
-        doubt = coordinates.relative_error(point, coordinates.slopes_gain(factor.whitener) * doubt, level_gain * doubt)
+        doubt = coordinates.sizes(point).relative(coordinates.slopes_gain(factor.whitener) * doubt, level_gain * doubt)
         distance = coordinates.distance(point, way_down)
         if self.smooth.loss is logistic and self.smooth.largest_move(way_down) > 0.1:
             distance = max(distance, self.smooth.largest_move(way_down))  # the curvature will not hold over this step
@@ -117,14 +117,14 @@ class _Proximal(_Metric):
             # There is no bound, but a very flat direction shows that rounding in the gradient can hide a long way.
             self._flattest = max(self._flattest, curvature.flattest_seen)
             hidden = self._flattest * 8 * ROUNDING * scale * (not penalty.l1.any())
-            return _Plan(way_down, distance, None, optimality, coordinates.relative_error(theta, hidden, 0))
+            return _Plan(way_down, distance, None, optimality, coordinates.sizes(theta).relative(hidden, 0))
         noise = flatness * (slope.gradient_noise * coordinates.off_centre + rounding)
         noise += math.sqrt(flatness) * slope.residual_noise
         # The solve is damped, so what it leaves of the gradient counts too.
         noise += flatness * float(
             np.linalg.norm((violation - curvature.times(way_down) - penalty.l2 * way_down)[moving])
         )
-        return _Plan(way_down, distance, coordinates.relative_error(theta, noise, noise), optimality)
+        return _Plan(way_down, distance, coordinates.sizes(theta).relative(noise, noise), optimality)
 
 
 class _Newton:
@@ -226,9 +226,8 @@ def descend_newton(
     """`hint`, a point in the basis, is where the first step heads."""
     factored = isinstance(smooth, RowLoss) and not objective.is_penalised
     metric = _Factored(smooth, coordinates) if factored else _Proximal(smooth, coordinates, objective)
-    run, recorder = _Newton(metric, objective, settings.tol, hint), Recorder(settings.watch)
 
-    def shown(step: Step) -> Step:
+    def in_users_units(step: Step) -> Step:
         theta = coordinates.from_basis(metric.to_basis(step.theta)) if step.number else start
         if isinstance(metric, _Proximal):
             gradient = coordinates.gradient_from_standardised(step.gradient)
@@ -237,9 +236,10 @@ def descend_newton(
             gradient = coordinates.gradient(step.gradient)
         return Step(step.number, theta, coordinates.cost(step.cost), gradient, step.rate)
 
+    run, recorder = _Newton(metric, objective, settings.tol, hint), Recorder(settings.watch, in_users_units)
     steps = descend(run.cost, metric.from_basis(coordinates.to_basis(start)), run.direction, run)
     limits = Limits(_MOST_STEPS, settings.steps)
-    last, status, limit = follow(steps, run.judge, limits, lambda step: recorder(shown(step)))
+    last, status, limit = follow(steps, run.judge, limits, recorder)
     if limit is Limit.INTERRUPTED:  # the plan may be another point's, or missing
         run.value, run.plan = last.cost, _Plan(last.theta, math.inf, None)
     bounded = run.plan.doubt is not None and not objective.l1 and run.bound < 0.1
@@ -247,5 +247,5 @@ def descend_newton(
     if isinstance(metric, _Proximal):
         point, zeros[1:] = metric.frame.to_basis_exactly(last.theta), last.theta[1:] == 0
     bound, optimality = (run.bound, None) if bounded else (math.inf, run.plan.optimality)
-    history = recorder.history(shown(last))
+    history = recorder.history(last)
     return Outcome(point, run.value, status, limit, bound, history, optimality=optimality, zeros=np.flatnonzero(zeros))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from downslope.messages import InputError, Message
 from downslope.results.findings import Findings
 from downslope.results.model import LinearModel
 from downslope.results.record import Record
+from downslope.rows.basis import Basis
 from downslope.rows.doubled import ROUNDING, Floats
 from downslope.tables.schema import Schema
 
@@ -30,8 +32,7 @@ class Origin:
     locate: Callable[[int], Message]
 
 
-@dataclass(frozen=True)
-class _Equation:
+class _Equation(NamedTuple):
     """The coefficients in the user's units, and what rounding them to float64 does."""
 
     theta: Floats
@@ -56,6 +57,12 @@ def _equation(coordinates: Coordinates, outcome: Outcome, tol: float) -> _Equati
     return _Equation(exact.high * basis.units, abs(miss) / level, size / spread, level / spread)
 
 
+def _underflows(theta: Floats, basis: Basis, point: Floats) -> bool:
+    """Whether a coefficient is 0 only because it is too small for float64 in the user's units."""
+    tiny = basis.units < 1e-290
+    return bool(tiny.any() and (tiny & (theta == 0) & (basis.uncentred(point) != 0)).any())
+
+
 def assemble(
     coordinates: Coordinates, outcome: Outcome, settings: Settings, findings: Findings, origin: Origin
 ) -> Record:
@@ -64,7 +71,8 @@ def assemble(
     theta, cost, remarks = equation.theta, coordinates.cost(outcome.cost), list(findings.remarks)
     if settings.method != "auto" and not settings.standardize:
         theta = np.append(np.zeros(coordinates.first), history.theta[-1])
-    theta[[*findings.dropped, *outcome.zeros[outcome.zeros > 0]]] = 0
+    for term in (*findings.dropped, *filter(None, outcome.zeros)):
+        theta[term] = 0
     if settings.method == "auto":  # the last entry takes in the polish that was too small to count as a step
         history.cost[-1] = cost
         if history.step[-1] and not settings.standardize:
@@ -72,8 +80,7 @@ def assemble(
 
     digits = 7
     if outcome.status is Status.CONVERGED:
-        lost = (theta == 0) & (basis.uncentred(outcome.point.high) != 0) & (basis.units < 1e-290)
-        if not np.isfinite(theta).all() or not math.isfinite(cost) or lost.any():
+        if not np.isfinite(theta).all() or not math.isfinite(cost) or _underflows(theta, basis, outcome.point.high):
             raise InputError("fit.out_of_range")
         digits = int(min(max(math.log10(equation.cancellation + 1) + 4, 6), 17))
         # The bound covers the printed equation too, unless float64 cannot hold that. It then covers `predict`.

@@ -27,7 +27,7 @@ def _in_raw_terms(squared: SquaredCost, combination: Floats, rounding: float) ->
 
 
 def redundant_terms(squared: SquaredCost) -> dict[int, Message]:
-    terms, resolution, reasons = squared.basis.terms, squared.resolution()[:-1], {}
+    terms, resolution, reasons = squared.basis.terms, squared.resolution[:-1], {}
     relations: dict[int, Floats] = {}
     for term, combination in squared.factor.redundant.items():
         raw = _in_raw_terms(squared, combination, float(resolution @ np.abs(combination)))
@@ -47,9 +47,11 @@ def redundant_terms(squared: SquaredCost) -> dict[int, Message]:
 
 def near_dependence(squared: SquaredCost) -> Message | None:
     """Columns that the others almost give. Powers or levels of one column alone are not worth a remark."""
+    if squared.factor.reach <= _NOTABLE_INFLATION:  # no column's inflation exceeds it
+        return None
     terms, whitener = squared.basis.terms, squared.factor.whitener
     sizes = (squared.moments.spreads if terms.intercept else squared.moments.norms)[1 : squared.size]
-    inflation = np.sqrt(np.einsum("ij,ij->i", whitener[1:], whitener[1:])) * sizes
+    inflation = np.sqrt(np.vecdot(whitener[1:], whitener[1:])) * sizes
     involved = np.flatnonzero(inflation > _NOTABLE_INFLATION)
     if len({terms.sources[term + 1] for term in involved}) < 2:
         return None
@@ -62,7 +64,7 @@ def exact_fit(squared: SquaredCost, outcome: Outcome, target: str) -> Message | 
     if squared.moments.rows == len(squared.factor.kept):
         return Message("remarks.saturated", count=squared.moments.rows)
     point = outcome.point.high
-    rounding = float(squared.resolution() @ np.abs(np.append(point, 1)))
+    rounding = float(squared.resolution[:-1] @ np.abs(point) + squared.resolution[-1])
     if np.sqrt(2 * outcome.cost) > rounding:
         return None
     names = [squared.basis.terms.names[term] for term in np.flatnonzero(_in_raw_terms(squared, point, rounding)[1:])]

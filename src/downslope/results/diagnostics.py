@@ -1,6 +1,8 @@
 """Remarks on what would mislead, from the residuals of a sample of rows. They cost no pass."""
 
+import math
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
@@ -9,9 +11,14 @@ from downslope.descent.settings import Outcome
 from downslope.messages import Message
 from downslope.results.inference import Residuals
 from downslope.rows.doubled import Floats
+from downslope.rows.sampling import spread_out
+from downslope.rows.sums import slabs
+from downslope.rows.terms import Indices
+from downslope.tables.schema import Block
 
 _WHOLE_INPUT_VALUES = 2_000_000
 _FEWEST_ROWS = 12
+_VARIANCE_ROWS = 2000  # enough to show a ratio that matters; a longer input lends a quarter of its rows
 _CHI_SQUARED = 12.0  # one degree of freedom, p = 0.0005: a remark should not appear by chance
 _NOTABLE_RATIO = 1.2
 _NOTABLE_CORRELATION = 0.3
@@ -19,23 +26,51 @@ _NOTABLE_CORRELATION = 0.3
 
 def sample_size(width: int) -> int:
     """How many rows the diagnostics look at, when they cannot look at all."""
-    return int(np.clip(400_000 // width, 1000, 20_000))
+    return min(max(400_000 // width, 1000), 20_000)
 
 
 def _correlation(a: Floats, b: Floats) -> float:
-    a, b = a - a.mean(), b - b.mean()
-    size = np.linalg.norm(a) * np.linalg.norm(b)
-    return float(a @ b / size) if size > 0 else 0.0
+    a, b = a - a.sum() / len(a), b - b.sum() / len(b)
+    size = math.sqrt(a @ a) * math.sqrt(b @ b)
+    return float(a @ b) / size if size > 0 else 0.0
 
 
-def _unequal_variance(
-    errors: Floats, fitted: Floats, leverage: Floats, pulls: Floats, names: list[str]
-) -> Message | None:
+class _Sample:
+    """Some rows, as the fit sees them. `errors` are the residuals times the root of each row's weight."""
+
+    def __init__(self, squared: SquaredCost, block: Block, residuals: Floats) -> None:
+        self.squared, self.block, self.residuals = squared, block, residuals
+        self.weights = squared.passes.weighing.weights(block)
+        self.errors = residuals if self.weights is None else residuals * np.sqrt(self.weights)
+
+    def take(self, rows: Indices) -> "_Sample":
+        return _Sample(self.squared, self.block.take(rows), self.residuals[rows])
+
+    @cached_property
+    def leverage(self) -> Floats:
+        basis, whitener = self.squared.basis, self.squared.factor.whitener
+        whitened = (basis.combine(slab, whitener) for slab in slabs(self.block, min(len(whitener), 256)))
+        lengths: Floats = np.concatenate([np.einsum("ij,ij->i", rows, rows) for rows in whitened])
+        return (lengths if self.weights is None else lengths * self.weights) / self.squared.moments.weight
+
+    def most_leverage(self) -> float:
+        """A bound on every row's, from the columns' ranges alone."""
+        moments, kept = self.squared.moments, self.squared.factor.kept
+        sizes = self.squared.basis.extremes(moments.low, moments.high)[kept] / moments.norms[kept]
+        weight = 1.0 if self.weights is None else float(self.weights.max())
+        return self.squared.factor.reach**2 * float(sizes @ sizes) * weight / moments.weight
+
+
+def _unequal_variance(sample: _Sample) -> Message | None:
     """Koenker's test says whether the variance is unequal; White's error over the classical, whether it matters."""
-    squares, shares = errors**2, pulls**2
-    if len(errors) * max(_correlation(squares, fitted) ** 2, _correlation(squares, leverage) ** 2) < _CHI_SQUARED:
+    basis, factor = sample.squared.basis, sample.squared.factor
+    squares, fitted = sample.errors**2, sample.residuals + basis.scaled_target(sample.block)
+    correlation = max(abs(_correlation(squares, fitted)), abs(_correlation(squares, sample.leverage)))
+    if len(squares) * correlation**2 < _CHI_SQUARED:
         return None
-    shares /= shares.sum(axis=0)
+    pulls = basis.combine(sample.block, factor.whitener) @ basis.uncentred(factor.whitener)[factor.kept].T
+    shares = pulls**2 if sample.weights is None else pulls**2 * sample.weights[:, None]
+    shares /= shares.sum(axis=0)  # each row's part in each coefficient's variance
     ratios = np.sqrt(squares @ shares / squares.mean())
     rests_on_many_rows = np.sum(shares**2, axis=0) < 0.2
     departure = np.where(rests_on_many_rows, np.abs(np.log(ratios)), 0)
@@ -44,51 +79,60 @@ def _unequal_variance(
     worst = int(np.argmax(too_small if too_small.any() else departure))
     if departure[worst] < np.log(_NOTABLE_RATIO):
         return None
-    return Message("remarks.unequal_variance", name=names[worst], ratio=float(ratios[worst]))
+    term = factor.kept[worst]
+    name = basis.terms.names[term - 1] if term else Message("summary.intercept")
+    return Message("remarks.unequal_variance", name=name, ratio=float(ratios[worst]))
 
 
-def _serial_correlation(errors: Floats, positions: Floats, whole: bool) -> Message | None:
-    neighbours = np.flatnonzero(whole | (np.diff(positions) == 1))
-    if len(neighbours) < _FEWEST_ROWS:
+def _serial_correlation(sample: _Sample, is_whole: bool) -> Message | None:
+    earlier, later = sample.errors[:-1], sample.errors[1:]
+    if not is_whole:
+        are_neighbours = np.diff(sample.block.positions) == 1
+        earlier, later = earlier[are_neighbours], later[are_neighbours]
+    if len(earlier) < _FEWEST_ROWS:
         return None
-    correlation = _correlation(errors[neighbours], errors[neighbours + 1])
-    if abs(correlation) < _NOTABLE_CORRELATION or len(neighbours) * correlation**2 < _CHI_SQUARED:
+    correlation = _correlation(earlier, later)
+    if abs(correlation) < _NOTABLE_CORRELATION or len(earlier) * correlation**2 < _CHI_SQUARED:
         return None
     return Message("remarks.serial_correlation", correlation=correlation)
 
 
-def _driving_row(errors: Floats, leverage: Floats, variance: float, count: int) -> int | None:
+def _driving_row(sample: _Sample, variance: float, locate: Callable[[int], Message]) -> Message | None:
     """The row whose Cook's distance is largest, if that exceeds 1, or one that the fit is bound to pass through."""
-    slack = np.maximum(1 - leverage, 1e-12)
-    distance = np.where(slack < 1e-4, np.inf, errors**2 * leverage / (count * variance * slack**2))
-    return int(np.argmax(distance)) if distance.max() > 1 else None
+    scale = len(sample.squared.factor.kept) * variance
+    if len(sample.errors) > _VARIANCE_ROWS and (most := sample.most_leverage()) < 0.9:
+        suspects = np.flatnonzero(sample.errors**2 > scale * (1 - most) ** 2 / most)
+        if not len(suspects):
+            return None
+        sample = sample.take(suspects)
+    slack = np.maximum(1 - sample.leverage, 1e-12)
+    distances = np.where(slack < 1e-4, np.inf, sample.errors**2 * sample.leverage / (scale * slack**2))
+    row = distances.argmax()
+    if not distances[row] > 1:
+        return None
+    return Message("remarks.driving_row", place=locate(int(sample.block.positions[row])))
 
 
 def diagnose(squared: SquaredCost, outcome: Outcome, robust: bool, locate: Callable[[int], Message]) -> list[Message]:
-    basis, moments, factor = squared.basis, squared.moments, squared.factor
-    count = len(factor.kept)
+    moments, count = squared.moments, len(squared.factor.kept)
     if not count or moments.rows < max(2 * count, 6):
         return []
-    small = moments.rows * squared.size <= _WHOLE_INPUT_VALUES
-    sample = squared.passes.rows.sample(2**62 if small else sample_size(squared.size))
-    if len(sample) < 6:
+    is_small = moments.rows * squared.size <= _WHOLE_INPUT_VALUES
+    block = squared.passes.rows.sample(2**62 if is_small else sample_size(squared.size))
+    if len(block) < 6:
         return []
-    weights = squared.passes.weighing.weights(sample)
-    roots = np.ones(len(sample)) if weights is None else np.sqrt(weights)
-    errors = Residuals(squared.passes.weighing, outcome.point, factor.exact)(sample) * roots
-    whitened = basis.combine(sample, factor.whitener) * roots[:, None]
-    leverage = np.einsum("ij,ij->i", whitened, whitened) / moments.weight
-    whole = len(sample) == moments.rows
+    sample = _Sample(squared, block, Residuals(squared.passes.weighing, outcome.point, squared.factor.exact)(block))
+    size = min(max(moments.rows // 4, _VARIANCE_ROWS), sample_size(squared.size))
+    few = sample.take(spread_out(len(block), size)) if len(block) > 1.25 * size else sample
 
-    found = [_serial_correlation(errors, np.asarray(sample.positions, dtype=float), whole)]
-    if not robust:
-        pulls = whitened @ basis.uncentred(factor.whitener)[factor.kept].T  # each row's part in each coefficient
-        names = [basis.terms.names[term - 1] if term else str(Message("summary.intercept")) for term in factor.kept]
-        found.insert(0, _unequal_variance(errors, basis.combine(sample, outcome.point.high), leverage, pulls, names))
-    row = _driving_row(errors, leverage, 2 * outcome.cost * moments.weight / (moments.rows - count), count)
-    if row is not None:
-        found.append(Message("remarks.driving_row", place=locate(int(sample.positions[row]))))
-    remarks = [remark for remark in found if remark]
-    return (
-        remarks if whole else [Message("remarks.on_a_sample", remark=remark, count=len(sample)) for remark in remarks]
-    )
+    def seen_in(seen: _Sample, remark: Message | None) -> Message | None:
+        if remark is None or len(seen.block) == moments.rows:
+            return remark
+        return Message("remarks.on_a_sample", remark=remark, count=len(seen.block))
+
+    found = [
+        None if robust else seen_in(few, _unequal_variance(few)),
+        seen_in(sample, _serial_correlation(sample, len(block) == moments.rows)),
+        seen_in(sample, _driving_row(sample, 2 * outcome.cost * moments.weight / (moments.rows - count), locate)),
+    ]
+    return [remark for remark in found if remark]

@@ -12,7 +12,8 @@ from downslope.costs.squared import SquaredCost, read
 from downslope.descent.loop import Status
 from downslope.descent.settings import Outcome
 from downslope.rows.doubled import Floats
-from downslope.rows.sources import Rows, RowsInMemory
+from downslope.rows.sampling import spread_out
+from downslope.rows.sources import Rows, RowsInMemory, joined
 from downslope.rows.sparse import SparseRows
 from downslope.rows.terms import Indices
 from downslope.tables.schema import Block
@@ -20,7 +21,6 @@ from downslope.tables.schema import Block
 MOST_PARAMETERS = 30
 
 _MOST_ROWS, _FEWEST_ROWS, _MOST_VALUES = 1000, 20, 60_000
-_GOLDEN = 0.6180339887498949
 
 
 @dataclass(frozen=True)
@@ -63,16 +63,8 @@ def patch_of(first: Quadratic | None, coordinates: Coordinates, outcome: Outcome
     means = first.moments.means
     if objective.loss == "squared" and objective.is_penalised:
         gradient = means[places, :size] @ point - means[places, size]
-    products = means[np.ix_(places, places)] if size > MOST_PARAMETERS else means[:size, :size]
+    products = means[places[:, None], places] if size > MOST_PARAMETERS else means[:size, :size]
     return Patch(coordinates, point, cost, places, products, gradient)
-
-
-def spread_out(count: int, size: int) -> Indices:
-    """One of `count` places from each of `size` equal stretches. Its place within the stretch follows no period."""
-    stretches = np.arange(min(size, count))
-    edges = np.arange(len(stretches) + 1) * count // max(len(stretches), 1)
-    places: Indices = (edges[:-1] + stretches * _GOLDEN % 1 * np.diff(edges)).astype(np.intp)
-    return places
 
 
 def sample_of(rows: Rows) -> Block:
@@ -83,15 +75,17 @@ def sample_of(rows: Rows) -> Block:
         return rows.present(block.take(spread_out(len(block), _rows_for(matrix.nnz // len(block)))))
     blocks = rows.blocks() if isinstance(rows, RowsInMemory) else [rows.sample(_MOST_ROWS)]
     count, size = sum(map(len, blocks)), _rows_for(blocks[0].numbers.shape[1] + blocks[0].codes.shape[1])
-    if count <= size and len(blocks) == 1:
-        block = blocks[0]
-        weights = None if block.weights is None else block.weights.copy()
-        copied = Block(block.numbers.copy("K"), block.codes.copy(), block.target.copy(), weights, block.positions)
-        return rows.present(copied)
+    if len(blocks) == 1:
+        return rows.present(_copied(blocks[0]) if count <= size else blocks[0].take(spread_out(count, size)))
     chosen, starts = spread_out(count, size), np.cumsum([0, *map(len, blocks)])
     shares = np.split(chosen, np.searchsorted(chosen, starts[1:-1]))
     parts = [block.take(share - start) for block, share, start in zip(blocks, shares, starts, strict=False)]
-    return rows.present(RowsInMemory(parts).sample(size))
+    return rows.present(joined(parts))
+
+
+def _copied(block: Block) -> Block:
+    weights = None if block.weights is None else block.weights.copy()
+    return Block(block.numbers.copy("K"), block.codes.copy(), block.target.copy(), weights, block.positions)
 
 
 def _rows_for(width: int) -> int:

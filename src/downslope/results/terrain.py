@@ -9,10 +9,11 @@ from downslope.costs.losses import Huber, Loss, logistic, squared
 from downslope.descent.history import History
 from downslope.descent.loop import Status
 from downslope.messages import Message
-from downslope.results.glimpse import MOST_PARAMETERS, Patch, spread_out
+from downslope.results.glimpse import MOST_PARAMETERS, Patch
 from downslope.results.model import LinearModel
 from downslope.results.record import Record
 from downslope.rows.doubled import Doubled, Floats
+from downslope.rows.sampling import spread_out
 from downslope.rows.terms import Indices
 from downslope.tables.schema import Block
 

@@ -72,6 +72,15 @@ class Basis:
             np.multiply(powers[power - 1], t, out=powers[power])
         return lines
 
+    def extremes(self, low: Floats, high: Floats) -> Floats:
+        """The most that each term's size can be, for columns (and a target) within these ranges."""
+        t = (np.maximum(high - self.shift, self.shift - low) * self.scale)[:-1]
+        first = t if self.terms.intercept else (np.maximum(high, -low) * self.scale)[:-1]
+        sizes = np.ones(self.terms.size)
+        for power, places in enumerate(self.terms.powers):
+            sizes[places] = first * t**power
+        return sizes
+
     def scaled_target(self, block: Block) -> Floats:
         target: Floats = (block.target.astype(np.float64, copy=False) - self.shift[-1]) * self.scale[-1]
         return target

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from downslope.messages import InputError
+from downslope.rows.sampling import RUN
 from downslope.rows.sources import (
     COMPILE_FROM_VALUES,
-    RUN,
     Make,
     Presence,
     Result,

@@ -68,7 +68,7 @@ def _gram(lines: Floats) -> tuple[Floats, int]:
     else:  # BLAS's symmetric product is slow on so few lines. Leaving one out makes NumPy use the general one.
         gram[1:] += (pieces[:, 1:] @ pieces.mT).sum(axis=0)
         gram[0, 0] += np.square(pieces[:, 0]).sum()
-        gram = np.where(np.tri(size, dtype=bool), gram, gram.T)
+        gram[0, 1:] = gram[1:, 0]
     return gram, _SHORT_SUM + len(pieces) + 1
 
 

@@ -18,7 +18,7 @@ from downslope.rows.tasks import gradient_sums, moment_sums
 from downslope.rows.terms import Terms
 from downslope.tables.schema import Block
 
-_PREVIEW_VALUES, _FEWEST_PREVIEWED = 2**13, 128
+_PREVIEW_VALUES, _FEWEST_PREVIEWED = 2**15, 128
 _CHEAP_PILOT_TERMS, _PILOT_TERMS = 64, 400
 _ROUNDINGS_PER_TERM = 8  # centring, weighting and multiplying, for each power of both factors
 _GRADIENT_CHAIN = 400  # a block of 256 rows, then sums in pairs
@@ -82,19 +82,26 @@ def _reweighed(task: Callable[[Block], Sums], reweigh: Callable[[Block], Block],
     return task(reweigh(chunk))
 
 
+def _pilot_rows(count: int | None, width: int) -> int:
+    """A pilot fit costs a product of its own rows and a solve, and may save a gradient pass. 0 if it would not pay."""
+    length = math.inf if count is None else count
+    if width > _PILOT_TERMS or (width > _CHEAP_PILOT_TERMS and length < 32 * width):
+        return 0
+    return max(int(min(length / 64, _PREVIEW_VALUES / width)), 4 * width, _FEWEST_PREVIEWED)
+
+
 class Passes:
     """Runs passes over `rows` in one basis, which is chosen from a preview and settled by the first pass."""
 
     def __init__(self, rows: Rows, terms: Terms) -> None:
         self.rows, self.terms = rows, terms
         self.count = 0
-        width = len(terms.dense)
-        # A pilot costs a product of its own rows and a solve, and may save a gradient pass over all the rows.
-        is_long = rows.count is None or rows.count > 32 * width
-        self._wants_pilot = width <= _CHEAP_PILOT_TERMS or (width <= _PILOT_TERMS and is_long)
-        self._pilot_rows = max(4 * width, _FEWEST_PREVIEWED) if self._wants_pilot else _FEWEST_PREVIEWED
-        self._preview = preview = rows.preview(max(_PREVIEW_VALUES // width, self._pilot_rows))
-        raw = raw_lines(preview)[1:-1]
+        width, pilot_rows = len(terms.dense), _pilot_rows(rows.count, len(terms.dense))
+        is_small = rows.count is not None and rows.count * width <= _PREVIEW_VALUES
+        preview = rows.preview(_PREVIEW_VALUES // width if is_small else pilot_rows or _FEWEST_PREVIEWED)
+        lines = raw_lines(preview)
+        self._pilot_lines = lines[:, :: max(len(preview) // pilot_rows, 1)] if pilot_rows else None
+        raw = lines[1:-1]
         low, high = ranges(raw)
         if not np.isfinite(high - low).all():
             rows.check_finite(terms.numeric_names)
@@ -160,10 +167,10 @@ class Passes:
 
     def _pilot(self, precision: Precision) -> Floats:
         """A rough fit to the preview. Moments of its residuals do not cancel near a perfect fit, as the target's do."""
-        theta, dense = np.zeros(self.terms.size), self.terms.dense
-        if precision is Precision.DOUBLE and self._wants_pilot and len(self._preview) >= 2 * len(dense):
-            first, stride = 0 if self.terms.intercept else 1, max(len(self._preview) // self._pilot_rows, 1)
-            lines = self.basis.expanded(raw_lines(self._preview.take(slice(None, None, stride))))[first:-1]
+        theta, dense, raw = np.zeros(self.terms.size), self.terms.dense, self._pilot_lines
+        if precision is Precision.DOUBLE and raw is not None and raw.shape[1] >= 2 * len(dense):
+            first = 0 if self.terms.intercept else 1
+            lines = self.basis.expanded(raw.copy())[first:-1]
             gram = lines @ lines.T
             diagonal = gram.ravel()[:: len(gram) + 1]
             diagonal += 1e-9 * diagonal + 1e-200  # keeps it solvable whatever the preview holds

@@ -5,21 +5,22 @@ from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from downslope.messages import InputError, Message
+from downslope.rows.sampling import in_runs
 from downslope.rows.threads import map_in_order
 from downslope.tables.schema import Block
 
 COMPILE_FROM_VALUES = 2_000_000
 """Smaller inputs stay on NumPy, and compile nothing."""
 
+_SHARED_FROM_COLUMNS = 100  # the products of a few thousand such rows already repay several threads
 _CHUNK_VALUES, _CHUNK_ROWS = 2**22, range(8192, 2**19)
-RUN = 32  # a sample is made of runs of neighbouring rows, so that it shows serial correlation
 
 
 class Mergeable(Protocol):
@@ -77,10 +78,7 @@ def check_finite(block: Block, names: list[str]) -> None:
 
 
 def _runs(block: Block, first_row: int, stride: int) -> Block:
-    """The rows of every `stride`-th run of the whole input, of which this block starts at `first_row`."""
-    period = RUN * stride
-    rows = (np.arange(-(first_row % period), len(block), period)[:, None] + np.arange(RUN)).ravel()
-    return block.take(rows[(rows >= 0) & (rows < len(block))])
+    return block.take(in_runs(len(block), first_row, stride))
 
 
 class Rows(ABC):
@@ -117,10 +115,10 @@ class Rows(ABC):
         for block in self.blocks():
             rows = _CHUNK_VALUES // (block.numbers.shape[1] + 1)
             count = -(-len(block) // min(max(rows, _CHUNK_ROWS.start), _CHUNK_ROWS.stop))
-            if self.compiled:
+            if self.compiled or block.numbers.shape[1] >= _SHARED_FROM_COLUMNS:
                 count += -count % min(self.shares, 2 ** (len(block) // 1024).bit_length())
             for start, stop in pairwise(len(block) * part // max(count, 1) for part in range(count + 1)):
-                if len(chunk := self.present(block.take(slice(start, stop)))):
+                if len(chunk := self.present(block.take(slice(start, stop)) if count > 1 else block)):
                     yield chunk
 
     def check_finite(self, names: list[str]) -> None:
@@ -185,10 +183,9 @@ class RowsInMemory(Rows):
         stride = -(-self.count // size)
         if stride == 1:
             return self.present(joined(self._blocks))
-        starts = np.cumsum([0, *map(len, self._blocks)])
-        return self.present(
-            joined([_runs(block, start, stride) for block, start in zip(self._blocks, starts, strict=False)])
-        )
+        starts = accumulate(map(len, self._blocks), initial=0)
+        parts = [_runs(block, start, stride) for block, start in zip(self._blocks, starts, strict=False)]
+        return self.present(joined(parts))
 
 
 class StreamedRows(Rows):

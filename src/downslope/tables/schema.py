@@ -102,7 +102,14 @@ class Block:
         else:
             positions = positions.start + positions.step * rows if isinstance(positions, range) else positions[rows]
         weights = None if self.weights is None else self.weights[rows]
-        return type(self)(self.numbers[rows], self.codes[rows], self.target[rows], weights, positions)
+        return type(self)(_rows(self.numbers, rows), _rows(self.codes, rows), self.target[rows], weights, positions)
+
+
+def _rows(matrix: Any, rows: slice | NDArray[np.intp]) -> Any:
+    """`take` is several times faster than indexing, but would first copy a matrix that is not in C order."""
+    if isinstance(rows, slice) or not (isinstance(matrix, np.ndarray) and matrix.flags.c_contiguous):
+        return matrix[rows]
+    return matrix.take(rows, axis=0)
 
 
 def _require(holds: bool, field: str) -> None:

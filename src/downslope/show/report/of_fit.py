@@ -9,8 +9,8 @@ import numpy as np
 
 from downslope.descent.loop import Status
 from downslope.messages import Message, plain
-from downslope.results.glimpse import spread_out
 from downslope.results.terrain import Terrain, View
+from downslope.rows.sampling import spread_out
 from downslope.show import summary
 from downslope.show.charts import Scene, cost_chart
 from downslope.show.report.formulas import formula_json

@@ -11,9 +11,10 @@ from downslope.calculus.expression.printing import text
 from downslope.calculus.expression.tree import Expr, Sym
 from downslope.descent.nonconvex.places import Run
 from downslope.messages import Message, first_few, plain
-from downslope.results.glimpse import MOST_PARAMETERS, spread_out
+from downslope.results.glimpse import MOST_PARAMETERS
 from downslope.results.terrain import View
 from downslope.results.valleys import Valleys
+from downslope.rows.sampling import spread_out
 from downslope.show import valleys as shown
 from downslope.show.charts import Chart, Mark, cost_chart, thinned
 from downslope.show.report.formulas import formula_json

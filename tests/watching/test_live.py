@@ -117,7 +117,7 @@ def test_in_a_terminal(line, tmp_path):
     command = [sys.executable, "-m", "downslope", "fit", "line.txt", "--rate", "1e-9", "--steps", "10000000"]
     command += ["--save", "model.json"]
     (tmp_path / "model.json").write_text("earlier")
-    environment = {"TERM": "xterm", "PATH": os.environ["PATH"]}
+    environment = {"TERM": "xterm"} | {name: os.environ.get(name, "") for name in ("PATH", "PYTHONPATH")}
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=terminal, env=environment) as process:
         os.close(terminal)
         shown = b""
@@ -127,7 +127,7 @@ def test_in_a_terminal(line, tmp_path):
         printed = process.communicate()[0].decode()
     os.close(screen)
     assert re.search("[\u2801-\u28ff]", shown.decode(errors="ignore"))
-    assert (process.returncode, (tmp_path / "model.json").read_text()) == (0, "earlier")
+    assert (process.returncode, (tmp_path / "model.json").read_text()) == (130, "earlier")
     assert printed.startswith("y = ")
     assert "Stopped at your request" in printed
     assert "\x1b" not in printed

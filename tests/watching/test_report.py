@@ -98,16 +98,18 @@ def test_refusals(run, csv, tmp_path):
     for flags in (["--report", csv], ["--no-report-rows"], ["--report", "-"], ["--save", "-"]):
         assert run("fit", csv, *flags).exit_code == 2
     assert csv.read_bytes() == before
-    unwritable = run("fit", csv, "--report", tmp_path / "no" / "fit.html")
-    assert unwritable.exit_code == 2
-    assert "Converged" in unwritable.stdout
+    (tmp_path / "model.json").write_text("earlier")
+    unwritable = run("fit", csv, "--save", tmp_path / "model.json", "--report", tmp_path / "no" / "fit.html", "--json")
+    assert (unwritable.exit_code, unwritable.stdout, (tmp_path / "model.json").read_text()) == (2, "", "earlier")
     for command in (["fit", csv], ["minimize", "x^2"], ["demo"]):
         refused = run(*command, "--report", tmp_path / "fit.png")
         assert (refused.exit_code, refused.stdout) == (2, "")
     with pytest.raises(InputError, match="web page"):
         fit(csv).report(tmp_path / "fit.pdf")
     page = csv.rename(tmp_path / "data.html")
-    assert run("fit", page, "--report", page).exit_code == 2
+    late = run("fit", page, "--report", page, "--save", tmp_path / "model.json")
+    assert (late.exit_code, (tmp_path / "model.json").read_text()) == (2, "earlier")
+    assert "Converged" in late.stdout
     assert page.rename(csv).read_bytes() == before
     with pytest.raises(InputError, match="different names"):
         fit(csv, save=tmp_path / "out", report=tmp_path / "out")

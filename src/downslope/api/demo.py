@@ -18,7 +18,7 @@ from downslope.api.derive import derive
 from downslope.api.fit import Fit
 from downslope.api.fitting import fit
 from downslope.api.minimize import minimize
-from downslope.api.watching import check_page_name
+from downslope.api.outputs import check_outputs
 from downslope.calculus.expression.printing import text
 from downslope.messages import ConvergenceWarning, Message
 from downslope.show import summary
@@ -66,7 +66,7 @@ def _steps(result: Fit) -> str:
 
 def story(report: str | None) -> Iterator[str]:
     """The passages to print. With no `report`, the page gets a name that no file has."""
-    check_page_name(report)
+    check_outputs(report)
     page = Path(report or next(name for name in _names(Path(), ".html") if not os.path.lexists(name))).expanduser()
     descend = partial(fit, DATA, standardize=True)
     good = descend(rate=0.5)

@@ -13,8 +13,9 @@ from downslope.api import options
 from downslope.api.fit import Fit
 from downslope.api.linear import fit_linear
 from downslope.api.opening import Data, opened
+from downslope.api.outputs import check_outputs
 from downslope.api.request import Request
-from downslope.api.watching import Callback, Watcher, check_report
+from downslope.api.watching import Callback, Watcher
 from downslope.descent.settings import DEFAULT_TOLERANCE
 from downslope.messages import ConvergenceWarning, InputError, Message, speaking
 from downslope.results.glimpse import sample_of
@@ -94,7 +95,7 @@ def fit(
             std_errors=options.kind_of_errors(std_errors),
             threads=threads,
         )
-        check_report(report, report_rows, save)
+        check_outputs(report, report_rows, save)
         options.check_reading(reading, fit.__kwdefaults__ or ())
         if holdout is not None:
             options.share("holdout", holdout, 0.2)

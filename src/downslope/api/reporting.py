@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import cache
 
 from downslope.api.derive import Derivation
-from downslope.api.watching import check_page_name
+from downslope.api.outputs import check_page_name
 from downslope.calculus.deriving.posing import hypothesis_problem, linear_problem
 from downslope.calculus.deriving.problem import Problem
 from downslope.calculus.expression.tree import Expr

@@ -1,6 +1,5 @@
-"""How a user follows a descent and stops it: a callback, Ctrl-C, and the options of the report."""
+"""How a user follows a descent and stops it: by a callback, and by Ctrl-C."""
 
-import os
 import signal
 import threading
 from collections.abc import Callable
@@ -11,7 +10,6 @@ import numpy as np
 
 from downslope.descent.loop import Limit, Step
 from downslope.messages import InputError
-from downslope.tables.replace import StrPath
 
 if TYPE_CHECKING:
     from downslope.rows.design import Design
@@ -31,7 +29,13 @@ class Watcher:
         if callback is not None and not callable(callback):
             raise InputError("watch.bad_callback", kind=type(callback).__name__)
         self._callback = callback
-        self._has_begun = self._is_pressed = self._has_stopped = self._is_handling = self._was_asked = False
+        self._is_handling = False
+        """Whether the SIGINT handler is ours."""
+        self._has_begun = False
+        self._is_pressed = False
+        self._was_asked = False
+        """Whether the callback has asked to stop."""
+        self._has_stopped = False
         self.restate: Callable[[Step], Step] = lambda step: step
         """Puts a step in the terms that the user wrote."""
 
@@ -39,8 +43,8 @@ class Watcher:
         self._has_begun = True
         if self._callback and not self._has_stopped:
             own = step._replace(theta=step.theta.copy(), gradient=step.gradient.copy())
-            self._has_stopped = self._was_asked = bool(self._callback(self.restate(own)))
-        if self._is_pressed or self._has_stopped:
+            self._was_asked = bool(self._callback(self.restate(own)))
+        if self._is_pressed or self._was_asked:
             self._has_stopped = True
             raise KeyboardInterrupt
 
@@ -51,10 +55,10 @@ class Watcher:
     def _on_interrupt(self, *_: Any) -> None:
         if not self._has_begun:
             raise _Abandoned
-        was_pressed, self._is_pressed = self._is_pressed, True
-        if was_pressed:
+        if self._is_pressed:
             self._has_stopped = True
             raise KeyboardInterrupt
+        self._is_pressed = True
 
     def __enter__(self) -> Self:
         # As in asyncio.run, a handler that the program has set for itself is left alone.
@@ -81,22 +85,3 @@ def as_written(design: "Design | None", step: Step) -> Step:
     opposite = replace(design, shifts={name: -shift for name, shift in design.shifts.items()})
     forwards, backwards = (each.unshifted(identity)[first:, first:] for each in (design, opposite))
     return step._replace(theta=forwards @ step.theta, gradient=step.gradient @ backwards)
-
-
-def check_page_name(report: StrPath | None) -> None:
-    """A name such as fit.png promises what the file would not be."""
-    if report is None:
-        return
-    if report == "-" or os.path.splitext(report)[1].lower() not in ("", ".html", ".htm"):
-        raise InputError("watch.not_a_page", path=report)
-
-
-def check_report(report: StrPath | None, with_rows: bool, save: StrPath | None) -> None:
-    check_page_name(report)
-    if report is None and not with_rows:
-        raise InputError("watch.rows_without_report")
-    if save == "-":
-        raise InputError("watch.save_needs_file")
-    paths = [os.path.realpath(os.path.expanduser(path)) for path in (report, save) if path is not None]
-    if len(set(paths)) < len(paths):
-        raise InputError("watch.same_file", path=report)

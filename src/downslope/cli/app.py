@@ -12,6 +12,10 @@ def main() -> None:
     # So Ctrl-C simply ends the process, until `common.running` hands it back to Python.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
+    # Leaving by an exception clears away temporary files.
+    for stop in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+        if signal.getsignal(stop) is signal.SIG_DFL:
+            signal.signal(stop, lambda number, _: sys.exit(128 + number))
     for stream in (sys.stdout, sys.stderr):  # θ, ∂ and Chinese do not fit the code page that a pipe may default to
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")

@@ -1,15 +1,18 @@
 """`downslope fit`."""
 
 import os
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from downslope.cli import flags
-from downslope.cli.common import NO_ANSWER, Json, Lang, remark, running
+from downslope.cli.common import INTERRUPTED, NO_ANSWER, Json, Lang, remark, running
 from downslope.cli.flags import flag
 from downslope.cli.watching import print_result, watched
 from downslope.messages import Message
+
+if TYPE_CHECKING:
+    from downslope import Fit
 
 Column = Annotated[str | None, flag("columns", "COL")]
 Columns = Annotated[list[str] | None, flag("columns", "A,B")]
@@ -59,12 +62,12 @@ def fit(
     if threads is not None and threads > 0:
         os.environ["POLARS_MAX_THREADS"] = str(threads)  # read once, when Polars is imported
     from downslope.api.fitting import fit
-    from downslope.api.watching import check_report
+    from downslope.api.outputs import check_outputs
     from downslope.show import summary
     from downslope.show.layout import Page
 
     with running(lang):
-        check_report(report, not no_report_rows, save)
+        check_outputs(report, not no_report_rows, save)
         with watched() as display:
             result = fit(
                 files,
@@ -99,19 +102,26 @@ def fit(
                 **reading,
             )
         record = result.record
-        can_save = record.has_answer and not result.interrupted
-        # Files come first, since a closed pipe ends the run; and one that cannot be written must not hide the result.
         try:
-            if save is not None and can_save:
-                result.save(save)
             if report is not None:
                 result.report(report, rows=not no_report_rows)
-        finally:
+        finally:  # a page that cannot be written must not hide the result
             print_result(result, Page.of(summary.summary(record)), summary.remarks(record), json=json, trace=trace)
-        if save is not None:
-            why_not = "watch.not_saved" if result.interrupted else "fit.cannot_save"
-            remark(Message("fit.saved" if can_save else why_not, path=save, status=record.status))
         if report is not None:
             remark(Message("watch.wrote", path=report))
+        if save is not None:
+            _save(result, save)  # last, so that a run that fails leaves the earlier model
+        if result.interrupted:
+            raise typer.Exit(INTERRUPTED)
         if not record.has_answer:
             raise typer.Exit(NO_ANSWER)
+
+
+def _save(result: "Fit", path: str) -> None:
+    if result.interrupted:
+        remark(Message("watch.not_saved", path=path))
+    elif not result.record.has_answer:
+        remark(Message("fit.cannot_save", status=result.status))
+    else:
+        result.save(path)
+        remark(Message("fit.saved", path=path))

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from downslope.cli import flags
-from downslope.cli.common import NO_ANSWER, Json, Lang, remark, running
+from downslope.cli.common import INTERRUPTED, NO_ANSWER, Json, Lang, remark, running
 from downslope.cli.flags import flag
 from downslope.cli.watching import print_result, watched
 from downslope.messages import Message
@@ -28,10 +28,11 @@ def minimize(
     lang: Lang = None,
 ) -> None:
     from downslope.api.minimize import minimize
-    from downslope.api.watching import check_page_name
+    from downslope.api.outputs import check_outputs
+    from downslope.descent.loop import Limit
 
     with running(lang):
-        check_page_name(report)
+        check_outputs(report)
         with watched() as display:
             result = minimize(
                 expression,
@@ -53,5 +54,7 @@ def minimize(
             print_result(result, result.summary(), result.remarks, json=json, trace=trace)
         if report is not None:
             remark(Message("watch.wrote", path=report))
+        if result.valleys.runs[-1].limit is Limit.INTERRUPTED:
+            raise typer.Exit(INTERRUPTED)
         if not result.valleys.has_answer:
             raise typer.Exit(NO_ANSWER)

@@ -1,5 +1,6 @@
 """How `fit` and `minimize` show a descent: while it runs, and once it has ended."""
 
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from downslope.cli.common import INTERRUPTED, print_json, remark
+from downslope.cli.common import INTERRUPTED, print_json, remark, unless_closed
 from downslope.messages import ConvergenceWarning, Message
 
 if TYPE_CHECKING:
@@ -31,12 +32,13 @@ def watched() -> Iterator["Display | None"]:
 def print_result(result: "Fit | Minimization", summary: str, remarks: list[str], *, json: bool, trace: bool) -> None:
     from downslope.show.document import history_document
 
-    if json:
-        steps = {"trace": history_document(result.history)} if trace else {}
-        print_json(result.to_dict() | steps)
-    else:
-        if trace:
-            print(result.trace(), end="\n\n")
-        print(summary, flush=True)
+    with unless_closed(sys.stdout):
+        if json:
+            steps = {"trace": history_document(result.history)} if trace else {}
+            print_json(result.to_dict() | steps)
+        elif trace:
+            print(result.trace(), summary, sep="\n\n")
+        else:
+            print(summary)
     if remarks:
         remark("\n".join(["", *remarks]))

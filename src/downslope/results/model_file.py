@@ -170,6 +170,8 @@ def write(record: Record, path: StrPath, inputs: Iterable[StrPath]) -> None:
 
 
 def read(path: StrPath) -> Record:
+    if path == "-":
+        raise InputError("model.from_standard_input")
     try:
         with Path(path).expanduser().open("rb") as stream:
             content = stream.read(_MOST_BYTES)

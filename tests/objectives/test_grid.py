@@ -35,7 +35,6 @@ def fit_as(monkeypatch, tmp_path):
     def fit(kind, X, y, weights=None, **options):
         if "compiled" in kind:
             monkeypatch.setattr(sources, "COMPILE_FROM_VALUES", 0)
-            monkeypatch.setattr(sparse, "COMPILE_FROM_VALUES", 0)
         if "wide" in kind:
             monkeypatch.setattr(sparse, "NARROW_UP_TO", 0)
         if kind != "streamed":

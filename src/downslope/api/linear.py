@@ -25,9 +25,10 @@ from downslope.results.inference import DISTORTION_ALLOWED, MOST_TERMS
 from downslope.rows.doubled import Floats
 from downslope.rows.passes import Passes
 from downslope.rows.sources import Rows
-from downslope.rows.sparse import SparseRows, WideSparseRows
+from downslope.rows.sparse import SparseRows
 from downslope.rows.sums import Precision
 from downslope.rows.terms import Terms
+from downslope.rows.wide_sparse import WideSparseRows
 from downslope.tables import Schema
 
 MOST_MODEL_TERMS = 12_000

@@ -1,6 +1,6 @@
 """Any loss on dense rows. One pass gives its value, its gradient and, when that has changed, its curvature."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,102 +8,35 @@ import numpy as np
 
 from downslope.costs.curvature import WholeCurvature
 from downslope.costs.factor import Factor, factor_of, resolution, without_dropped_powers
-from downslope.costs.losses import Derivatives, Loss, logistic
+from downslope.costs.loss_pass import LossPass, Totals
+from downslope.costs.losses import Loss, logistic
 from downslope.costs.penalty import Standardised
-from downslope.costs.quadratic import Quadratic, Slope
-from downslope.costs.smooth import Smooth, whole_curvature
+from downslope.costs.quadratic import Quadratic, Slope, prediction_rounding
+from downslope.costs.smooth import LossOnRows, whole_curvature
 from downslope.costs.squared import SquaredCost
-from downslope.rows.doubled import ROUNDING, Doubled, Floats
+from downslope.rows.doubled import ROUNDING, Floats
 from downslope.rows.median import Histogram, Window
-from downslope.rows.passes import Moments
-from downslope.rows.sums import Precision, Weighing
-from downslope.rows.tasks import gradient_sums, moment_sums, predictions
+from downslope.rows.moments import Moments, moments_of
+from downslope.rows.sums import Precision
 from downslope.rows.terms import Indices
-from downslope.tables.schema import Block
 
 # The logistic curvature changes by at most the factor e^Δ when no prediction moves by more than Δ.
 _STALE_AFTER = 0.05
 
 
-@dataclass(frozen=True)
-class Totals:
-    """Weighted sums of the loss, slope², residual² and curvature·h², with one more mergeable result."""
-
-    sums: Floats
-    least_margin: float
-    """The least prediction on the side of its label: above 0, the classes are separated."""
-    result: Any
-
-    def __add__(self, other: "Totals") -> "Totals":
-        return Totals(self.sums + other.sums, min(self.least_margin, other.least_margin), self.result + other.result)
-
-
-def totals_of(h: Floats, y: Floats, at: Derivatives, weights: Floats | None, result: Any) -> Totals:
-    sums = [
-        np.sum(part if weights is None else weights * part)
-        for part in (at.value, at.slope**2, (h - y) ** 2, at.curvature * h**2)
-    ]
-    return Totals(np.array(sums), float(np.min((2 * y - 1) * h, initial=np.inf)), result)
-
-
-@dataclass(frozen=True)
-class LossPass:
-    """What is done to each chunk. It holds no rows, so that it can travel to them."""
-
-    weighing: Weighing
-    loss: Loss
-    theta: Floats
-    exactly: bool
-
-    def predicted(self, chunk: Block) -> tuple[Floats, Floats]:
-        basis = self.weighing.basis
-        if self.exactly:
-            return basis.combine_exactly(chunk, Doubled(self.theta)).high, basis.scaled_target(chunk)
-        return predictions(self.weighing, self.theta, chunk), basis.scaled_target(chunk)
-
-    def sums(self, precision: Precision | None, chunk: Block) -> Totals:
-        """With a precision, the moments of a least squares problem that has the loss's gradient and curvature."""
-        h, y = self.predicted(chunk)
-        _, slope, curvature = derivatives = self.loss(h, y)
-        plain, zero = replace(self.weighing, basis=self.weighing.basis.with_plain_target()), np.zeros_like(self.theta)
-        if precision is None:
-            result: Any = gradient_sums(plain, zero, replace(chunk, target=-slope))[:-1]
-        else:
-            weights = curvature if chunk.weights is None else curvature * chunk.weights
-            result = moment_sums(plain, zero, precision, replace(chunk, target=slope / curvature, weights=weights))
-        return totals_of(h, y, derivatives, self.weighing.weights(chunk), result)
-
-    def residual_sizes(self, window: Window, chunk: Block) -> Histogram:
-        h, y = self.predicted(chunk)
-        return window.count(np.abs(h - y), self.weighing.weights(chunk))
-
-    def sides(self, rounding: float, chunk: Block) -> Floats:
-        """How many rows the predictions put clearly on the side of their label, and how many on the other."""
-        h, y = self.predicted(chunk)
-        margins = (2 * y - 1) * h
-        return np.array([np.sum(margins > rounding), np.sum(margins < -rounding)], dtype=float)
-
-    def undecided(self, chunk: Block) -> Block:
-        """Only the rows that a step by θ leaves nearly where they are keep their weight."""
-        stays = np.abs(self.predicted(chunk)[0]) < 0.01
-        return replace(chunk, weights=stays * (1.0 if chunk.weights is None else chunk.weights))
-
-
-class RowLoss(Smooth):
-    """`first` holds the unweighted-by-loss moments. `kept` are the terms that are fitted."""
+class RowLoss(LossOnRows):
+    """`first` holds the moments of the rows as they are. `kept` are the terms that are fitted."""
 
     local: Moments
     """The moments of the rows weighted by their curvature."""
-    totals: Totals
-    theta: Floats
 
     def __init__(self, first: Quadratic, loss: Loss, kept: Indices) -> None:
         self.first, self.loss, self.kept = first, loss, kept
         self.passes, self.size = first.passes, first.size
         self.is_cheap = first.is_exact and not first.passes.rows.compiled and first.moments.rows < 100_000
-        self.label_share = float(
-            (first.moments.column_means[self.size] + first.basis.offsets[-1]) / first.basis.scale[-1]
-        )
+        self.marginals = first.moments
+        mean_target = first.moments.column_means[self.size] + first.basis.offsets[-1]
+        self.label_share = float(mean_target / first.basis.scale[-1])
         self.precision = Precision.DOUBLE
         self._measured_at: Floats | None = None
         self._factor: Factor | None = None
@@ -124,45 +57,45 @@ class RowLoss(Smooth):
 
     def value_and_gradient(self, theta: Floats) -> tuple[float, Floats]:
         self.theta, gradient = theta, self._sums(theta, None) / self.first.moments.weight
-        return float(self.totals.sums[0]) / self.first.moments.weight, gradient
+        return float(self.totals.loss) / self.first.moments.weight, gradient
 
     def at(self, theta: Floats, afresh: bool = False) -> Slope:
+        """`afresh` measures the curvature at θ, even if the last one would do to steer by."""
         self.theta, weight, size = theta, self.first.moments.weight, self.size
-        fresh = self._measured_at is not None and self.largest_move(theta - self._measured_at) < _STALE_AFTER
-        if self.loss is logistic and not (
-            theta.any() or afresh or self.is_cheap or self.precision is Precision.DOUBLED
-        ):
+        may_spare = self.loss is logistic and self.precision is Precision.DOUBLE and not (afresh or self.is_cheap)
+        if may_spare and not theta.any():
             gradient, rounding = self._logistic_at_zero(), self.first.moments.rounding
-        elif fresh and self.loss is logistic and self.precision is Precision.DOUBLE and not (afresh or self.is_cheap):
+        elif may_spare and self._curvature_holds_at(theta):
             gradient, rounding = self._sums(theta, None) / weight, self.passes.gradient_rounding
         else:
             sums = self._sums(theta, self.precision)
-            self.local = self.passes.summarise(sums, self.precision, np.zeros(size))
+            self.local = moments_of(sums, self.passes.terms, self.precision, np.zeros(size))
             self._measured_at, self._factor = theta, None
             gradient, rounding = self.local.means[size, :size] * self._share, self.local.rounding
-        value, slope_squared = self.totals.sums[:2] / weight
+        slope_size = np.sqrt(self.totals.slope_squared / weight)
+        spread = min(slope_size * self._shrinkage(), self.local.norms[size] * self._share)
         # Rounding in a row's slope acts as rounding in its residual would; that in the sums acts on each term apart.
-        # The target's own size does not count: a label is exact, and an outlier's rounding is clipped away.
-        norms, terms = self.first.moments.norms[:size], self.passes.terms
+        residual_noise = (self._prediction_noise(theta) + 4 * ROUNDING * slope_size) * self._share
+        return Slope(float(self.totals.loss / weight), gradient, rounding * np.sqrt(size) * spread, residual_noise)
+
+    def _curvature_holds_at(self, theta: Floats) -> bool:
+        return self._measured_at is not None and self.largest_move(theta - self._measured_at) < _STALE_AFTER
+
+    def _prediction_noise(self, theta: Floats) -> float:
+        """The target's own size does not count: a label is exact, and an outlier's rounding is clipped away."""
         if self.precision is Precision.DOUBLED:
-            residual_noise = 8 * ROUNDING * np.sqrt(self.totals.sums[3] / self.local.weight)
-        else:
-            residual_noise = (
-                (len(terms.dense) + len(terms.levels) + 4 * terms.degree) * ROUNDING * (np.abs(theta) @ norms)
-            )
-        residual_noise += 4 * ROUNDING * np.sqrt(slope_squared)
-        spread = min(np.sqrt(slope_squared) * self._shrinkage(), self.local.norms[size] * self._share)
-        return Slope(float(value), gradient, rounding * np.sqrt(size) * spread, residual_noise * self._share)
+            return float(8 * ROUNDING * np.sqrt(self.totals.curved_size / self.local.weight))
+        return prediction_rounding(self.passes.terms) * float(np.abs(theta) @ self.first.moments.norms[: self.size])
 
     def _logistic_at_zero(self) -> Floats:
         """Every chance is then ½, so the first pass has told all."""
         moments, basis, size = self.first.moments, self.first.basis, self.size
-        self.local = replace(moments, weight=moments.weight / 4, exact=None, rounding=self.passes.gradient_rounding)
-        self.totals = Totals(moments.weight * np.array([np.log(2), 0.25, self.label_share, 0]), 0.0, None)
+        weight = moments.weight
+        self.local = replace(moments, weight=weight / 4, exact=None, rounding=self.passes.gradient_rounding)
+        self.totals = Totals(weight * np.log(2), weight / 4, weight * self.label_share, 0.0, 0.0, None)
         self._measured_at, self._factor = np.zeros(size), None
-        gradient: Floats = (
-            moments.column_means[:size] * (0.5 - basis.shift[-1]) - moments.means[size, :size] / basis.scale[-1]
-        )
+        with_labels = moments.means[size, :size] / basis.scale[-1]
+        gradient: Floats = moments.column_means[:size] * (0.5 - basis.shift[-1]) - with_labels
         return gradient
 
     @property
@@ -181,12 +114,10 @@ class RowLoss(Smooth):
             if not self._factor:
                 self.sharpen()
                 self.at(self.theta)
-        if not (isinstance(self.first, SquaredCost) and self.first.factor.redundant):
-            return self._factor, self._share
-        first = self.first
-        return without_dropped_powers(
-            self._factor, first.factor.redundant, first.basis, first.resolution[:-1]
-        ), self._share
+        factor, first = self._factor, self.first
+        if isinstance(first, SquaredCost) and first.factor.redundant:
+            factor = without_dropped_powers(factor, first.factor.redundant, first.basis, first.resolution[:-1])
+        return factor, self._share
 
     def curvature(self, frame: Standardised) -> WholeCurvature:
         return whole_curvature(frame, self.local.means[: self.size, : self.size] * self._share, self.local.noise)

@@ -11,7 +11,7 @@ from downslope.costs.factor import largest_gain
 from downslope.messages import InputError
 from downslope.rows.basis import Basis, down_rows
 from downslope.rows.doubled import ROUNDING, Doubled, Floats
-from downslope.rows.passes import Marginals, Moments
+from downslope.rows.moments import Marginals, Moments
 
 
 class Sizes(NamedTuple):
@@ -116,7 +116,8 @@ class Coordinates:
         if self.standardize:
             return gradient[self.first :] / self.target_scale
         raw = np.append(0, gradient[1:] * self.spreads[1:]) + gradient[0] * self.basis.uncentred_products(self.means)
-        return self.cost(raw / self.basis.units)[self.first :]  # type: ignore[no-any-return]
+        in_users_units: Floats = self.cost(raw / self.basis.units)
+        return in_users_units[self.first :]
 
     def cost(self, cost: Any) -> Any:
         return cost / self.target_scale / self.target_scale

@@ -8,7 +8,7 @@ import numpy as np
 
 from downslope.rows.basis import Basis
 from downslope.rows.doubled import DOUBLED_ROUNDING, ROUNDING, Doubled, Floats, inner_products
-from downslope.rows.passes import Moments
+from downslope.rows.moments import Moments
 from downslope.rows.terms import Indices
 
 LAPACK_FROM = 100  # smaller problems are done before SciPy has loaded

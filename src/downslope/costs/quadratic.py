@@ -6,8 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from downslope.rows.doubled import DOUBLED_ROUNDING, ROUNDING, Doubled, Floats
-from downslope.rows.passes import Moments, Passes
+from downslope.rows.moments import Moments
+from downslope.rows.passes import Passes
 from downslope.rows.sums import Precision
+from downslope.rows.terms import Terms
 
 _COST_TOLERANCE = 1e-9
 
@@ -32,6 +34,11 @@ class _Anchor(NamedTuple):
     mean_square: float
     rounding: float
     residual_noise: float
+
+
+def prediction_rounding(terms: Terms) -> float:
+    """The error of a float64 prediction, relative to the sum of its terms' sizes."""
+    return (len(terms.dense) + len(terms.levels) + 4 * terms.degree) * ROUNDING
 
 
 class Quadratic:
@@ -72,8 +79,7 @@ class Quadratic:
         return float(np.abs(theta) @ self.moments.norms[: self.size] + self.moments.norms[self.size])
 
     def residual_noise(self, theta: Floats) -> float:
-        terms = self.basis.terms
-        return (len(terms.dense) + len(terms.levels) + 4 * terms.degree) * ROUNDING * self.bulk(theta)
+        return prediction_rounding(self.basis.terms) * self.bulk(theta)
 
     def _from_anchor(self, theta: Floats) -> Slope:
         anchor, size = self._anchor, self.size

@@ -5,13 +5,13 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from downslope.costs.curvature import Curvature, WholeCurvature
-from downslope.costs.losses import HUBER_TUNING, NORMAL_QUARTILE, Huber, Loss, squared
+from downslope.costs.loss_pass import Totals
+from downslope.costs.losses import Loss, squared
 from downslope.costs.penalty import Standardised
 from downslope.costs.quadratic import Quadratic, Slope
 from downslope.rows.doubled import Floats
-from downslope.rows.median import Histogram, Window, weighted_median
-
-_LEAST_THRESHOLD = 1e-12  # of the target's spread: where most rows fit exactly, δ must stay above their rounding
+from downslope.rows.median import Histogram, Window
+from downslope.rows.moments import Marginals
 
 
 class Smooth(ABC):
@@ -19,6 +19,7 @@ class Smooth(ABC):
 
     loss: Loss = staticmethod(squared)
     has_whole_curvature = True
+    marginals: Marginals
     is_cheap: bool
     """Whether a further step costs so little that it is worth taking for its last digits."""
 
@@ -32,13 +33,30 @@ class Smooth(ABC):
         """Compute more precisely from now on, if that is possible."""
         return False
 
+    @abstractmethod
+    def costs_at(self, theta: Floats) -> tuple[float, float]:
+        """The mean loss, and half the mean squared residual."""
+
+
+class LossOnRows(Smooth):
+    """One whose every point takes a pass. Only these may be Huber's or logistic."""
+
+    totals: Totals
+    theta: Floats
+    label_share: float
+
+    def costs_at(self, theta: Floats) -> tuple[float, float]:
+        if not np.array_equal(self.theta, theta):
+            self.at(theta)
+        return self.totals.loss / self.marginals.weight, self.totals.residual_squared / self.marginals.weight / 2
+
+    @abstractmethod
     def separates(self, theta: Floats, heading: Floats) -> bool:
         """Whether θ, or going on along `heading`, proves that the logistic loss has no minimum."""
-        return False
 
+    @abstractmethod
     def residual_sizes(self, theta: Floats, window: Window) -> Histogram:
         """One pass for the absolute residuals."""
-        raise NotImplementedError
 
 
 def whole_curvature(frame: Standardised, gram: Floats, noise: float) -> WholeCurvature:
@@ -51,13 +69,17 @@ class SquaredSmooth(Smooth):
     is_cheap = True
 
     def __init__(self, quadratic: Quadratic) -> None:
-        self.quadratic = quadratic
+        self.quadratic, self.marginals = quadratic, quadratic.moments
         self._curvature: WholeCurvature | None = None
         self._measured = False
 
     def at(self, theta: Floats) -> Slope:
         self._theta = theta
         return self.quadratic.at(theta)
+
+    def costs_at(self, theta: Floats) -> tuple[float, float]:
+        cost = self.quadratic.at(theta).cost
+        return cost, cost
 
     def curvature(self, frame: Standardised) -> WholeCurvature:
         moments, size = self.quadratic.moments, self.quadratic.size
@@ -71,34 +93,5 @@ class SquaredSmooth(Smooth):
             self.quadratic.make_exact()
         else:
             self.quadratic.measure_at(self._theta)
-        self._curvature, self._measured = None, True
+        self._curvature, self._measured, self.marginals = None, True, self.quadratic.moments
         return True
-
-
-class Threshold:
-    """Huber's δ, following 1.345 robust standard deviations of the residuals to its fixed point."""
-
-    def __init__(self, smooth: Smooth, target_spread: float) -> None:
-        self._smooth, self._floor = smooth, _LEAST_THRESHOLD * target_spread
-        self._median: float | None = None
-        self._gap = self._ratio = 0.0
-        self._share = 1.0
-        self.contraction = 0.5
-        """The most of what is left of δ's way that a step has been seen to leave."""
-
-    def follow(self, theta: Floats) -> None:
-        smooth, last = self._smooth, self._median
-        assert isinstance(smooth.loss, Huber)
-        self._median = weighted_median(lambda window: smooth.residual_sizes(theta, window), last)
-        wanted = max(HUBER_TUNING * self._median / NORMAL_QUARTILE, self._floor)
-        present = wanted if last is None else smooth.loss.threshold
-        gap = wanted - present
-        ratio, move = gap / self._gap if self._gap else 0.0, self._share * gap
-        if abs(gap) > 10 * self._floor:
-            self.contraction = float(np.clip(ratio, self.contraction, 0.99)) if ratio < 1 else self.contraction
-            if ratio < -0.5:  # it swings about the fixed point
-                self._share, move = self._share / 2, move / 2
-            elif 0.5 < ratio < 1 and abs(ratio - self._ratio) < 0.02 * (1 - ratio):
-                # The gaps form a geometric series: go to its sum (Aitken), but not so far that much else changes.
-                move, ratio = np.sign(gap) * min(abs(move) / (1 - ratio), max(abs(move), present / 10)), 0.0
-        smooth.loss, self._gap, self._ratio = Huber(float(present + move), smooth.loss.damping), gap, ratio

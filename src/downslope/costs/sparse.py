@@ -2,33 +2,31 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from downslope.costs.by_rows import Totals, totals_of
 from downslope.costs.curvature import ImplicitCurvature, WholeCurvature
+from downslope.costs.loss_pass import Totals
 from downslope.costs.losses import Loss, squared
 from downslope.costs.penalty import Standardised
 from downslope.costs.quadratic import Slope
-from downslope.costs.smooth import Smooth
+from downslope.costs.smooth import LossOnRows
 from downslope.rows.doubled import Floats
 from downslope.rows.median import Histogram, Window
-from downslope.rows.sparse import WideSparseRows
 from downslope.rows.terms import Indices
+from downslope.rows.wide_sparse import WideSparseRows
 
 _MOST_RESTRICTED = 4000
 
 
-class SparseLoss(Smooth):
+class SparseLoss(LossOnRows):
     has_whole_curvature = False
-    totals: Totals
-    theta: Floats
 
     def __init__(self, rows: WideSparseRows, loss: Loss) -> None:
         self.rows, self.loss, self.is_cheap = rows, loss, not rows.compiled
         self._weights = rows.weights.copy()  # times each row's curvature
         self._solves = 0
+        self.marginals = rows.marginals
         self.label_share = float(rows.marginals.column_means[-1])
 
     def _sums(self, theta: Floats, start: int, stop: int) -> Totals:
@@ -37,14 +35,13 @@ class SparseLoss(Smooth):
         derivatives = self.loss(h, y)
         self._weights[start:stop] = weights * derivatives.curvature
         gradient = rows.transposed_times(weights * derivatives.slope, start, stop)
-        totals = totals_of(h, y, derivatives, weights, gradient)
+        totals = Totals.of(h, y, derivatives, weights, gradient)
         return replace(totals, least_margin=float(np.min((2 * y - 1) * h, where=weights > 0, initial=np.inf)))
 
     def at(self, theta: Floats) -> Slope:
         self.theta = theta
-        first, *rest = self.rows.map(partial(self._sums, theta))
-        self.totals, weight = sum(rest, first), self.rows.marginals.weight
-        return Slope(float(self.totals.sums[0]) / weight, self.totals.result / weight, 0.0, 0.0)
+        self.totals, weight = self.rows.total(partial(self._sums, theta)), self.marginals.weight
+        return Slope(float(self.totals.loss) / weight, self.totals.result / weight, 0.0, 0.0)
 
     def curvature(self, frame: Standardised) -> ImplicitCurvature:
         rows, marginals, weights = self.rows, self.rows.marginals, self._weights / self.rows.marginals.weight
@@ -70,11 +67,11 @@ class SparseLoss(Smooth):
                 point = vector * per_unit
                 point[0] -= means @ point
                 products = gram_times(point)
-                return (products - means * products[0]) * per_unit  # type: ignore[no-any-return]
+                centred: Floats = products - means * products[0]
+                return centred * per_unit
 
-            return WholeCurvature(
-                gram * np.outer(per_unit, per_unit), 1e-13, part_product if len(places) > 300 else None
-            )
+            is_large = len(places) > 300  # the sparse product is then the faster
+            return WholeCurvature(gram * np.outer(per_unit, per_unit), 1e-13, part_product if is_large else None)
 
         # A quadratic is worth solving outright, once. Later solves only measure what is left.
         self._solves += 1
@@ -93,10 +90,8 @@ class SparseLoss(Smooth):
     def residual_sizes(self, theta: Floats, window: Window) -> Histogram:
         rows = self.rows
 
-        def count(start: int, stop: int) -> Any:
+        def count(start: int, stop: int) -> Histogram:
             sizes, weights = np.abs(rows.times(theta, start, stop) - rows.target[start:stop]), rows.weights[start:stop]
             return window.count(sizes[weights > 0], weights[weights > 0])
 
-        first, *rest = rows.map(count)
-        histogram: Histogram = sum(rest, first)
-        return histogram
+        return rows.total(count)

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from downslope.costs.by_rows import LossPass, RowLoss
+from downslope.costs.by_rows import RowLoss
 from downslope.costs.coordinates import Coordinates
+from downslope.costs.loss_pass import LossPass
 from downslope.costs.losses import Loss, Objective, logistic, squared
 from downslope.costs.penalty import Penalty
 from downslope.costs.quadratic import Quadratic

@@ -20,10 +20,11 @@ from downslope.descent.settings import Outcome, Settings
 from downslope.descent.textbook import descend_on, reference_settings
 from downslope.messages import InputError
 from downslope.rows.doubled import Floats
-from downslope.rows.passes import Marginals, Passes
+from downslope.rows.moments import Marginals
+from downslope.rows.passes import Passes
 from downslope.rows.sources import RowsInMemory
-from downslope.rows.sparse import WideSparseRows
 from downslope.rows.sums import Precision
+from downslope.rows.wide_sparse import WideSparseRows
 
 _ROWS_PER_TERM, _FEWEST_SAMPLED = 400, 10_000
 

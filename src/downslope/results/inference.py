@@ -5,15 +5,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from downslope.costs.by_rows import LossPass, RowLoss
+from downslope.costs.by_rows import RowLoss
 from downslope.costs.factor import Factor
+from downslope.costs.loss_pass import LossPass
 from downslope.costs.losses import Huber
 from downslope.costs.squared import SquaredCost
 from downslope.descent.settings import Outcome
 from downslope.results.record import Inference
 from downslope.rows.basis import Basis
 from downslope.rows.doubled import Doubled, Floats, inner_products
-from downslope.rows.passes import Marginals, Passes
+from downslope.rows.moments import Marginals
+from downslope.rows.passes import Passes
 from downslope.rows.sums import Precision, Weighing
 from downslope.rows.tasks import predictions
 from downslope.rows.terms import Terms
@@ -110,10 +112,8 @@ def _residual_sd(squared: SquaredCost, variance: float) -> float:
 def infer(squared: SquaredCost, outcome: Outcome, kind: str, exact_fit: bool) -> Inference:
     """For least squares."""
     basis, moments, factor = squared.basis, squared.moments, squared.factor
-    residual_df, model_df = (
-        moments.rows - len(factor.kept),
-        len(factor.kept) - has_constant(moments, basis.terms, factor),
-    )
+    residual_df = moments.rows - len(factor.kept)
+    model_df = len(factor.kept) - has_constant(moments, basis.terms, factor)
     variance = 2 * outcome.cost / residual_df
     if kind == "robust" and not exact_fit:
         pulls = _BySquaredPull(
@@ -142,7 +142,7 @@ def infer_for_loss(rows: RowLoss, squared: SquaredCost, kind: str, target_spread
     if isinstance(loss, Huber):
         rows.loss = replace(loss, damping=1e-12)
     rows.at(rows.theta, afresh=True)
-    slope_squared, exact_fit, residual_sd = float(rows.totals.sums[1]) / moments.weight, False, math.nan
+    slope_squared, exact_fit, residual_sd = float(rows.totals.slope_squared) / moments.weight, False, math.nan
     if isinstance(loss, Huber):
         # Huber's own estimate (H1): `inside` is the share of rows within the threshold, where the loss is curved.
         inside = rows.local.weight / moments.weight

@@ -65,10 +65,8 @@ class Score:
 
     def measures(self, objective: Objective) -> dict[str, Any]:
         """`cost` is the mean loss, with no penalty."""
-        mean_square, common = (
-            self.squared_error / self.weight,
-            {"cost": self.loss / self.weight, "rows_used": self.rows},
-        )
+        mean_square = self.squared_error / self.weight
+        common = {"cost": self.loss / self.weight, "rows_used": self.rows}
         if objective.loss == "logistic":
             return {"accuracy": self.hits / self.weight, "brier": mean_square, **common}
         r_squared = 1 - self.squared_error / self.variation if self.variation else math.nan

@@ -38,9 +38,8 @@ class Holdout:
         stretch += (positions >= np.ceil((stretch + 1) * length)) * 1 - (positions < np.ceil(stretch * length))
         first, stop = (np.ceil(edge * length).astype(np.int64) for edge in (stretch, stretch + 1))
         key = np.random.SeedSequence(self.seed).generate_state(1, np.uint64)
-        chosen = first + (_scrambled(stretch.astype(np.uint64) + key) % (stop - first).astype(np.uint64)).astype(
-            np.int64
-        )
+        lots = _scrambled(stretch.astype(np.uint64) + key) % (stop - first).astype(np.uint64)
+        chosen = first + lots.astype(np.int64)
         held: NDArray[np.bool_] = (positions == chosen) == (self.fraction <= 0.5)
         for codes, levels in zip(block.codes.T, self.rare_levels, strict=False):
             held &= ~np.isin(codes, levels)

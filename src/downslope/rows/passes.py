@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from itertools import combinations
 
 import numpy as np
 
 from downslope.messages import InputError
 from downslope.rows.basis import Basis, inverse_power_of_two, raw_lines
-from downslope.rows.doubled import DOUBLED_ROUNDING, ROUNDING, Doubled, Floats
+from downslope.rows.doubled import Floats
+from downslope.rows.moments import Moments, moments_of, rounding_of
 from downslope.rows.numpy_sums import ranges
 from downslope.rows.sources import Rows
 from downslope.rows.sums import Precision, Sums, Weighing
@@ -20,62 +20,7 @@ from downslope.tables.schema import Block
 
 _PREVIEW_VALUES, _FEWEST_PREVIEWED = 2**15, 128
 _CHEAP_PILOT_TERMS, _PILOT_TERMS = 64, 400
-_ROUNDINGS_PER_TERM = 8  # centring, weighting and multiplying, for each power of both factors
 _GRADIENT_CHAIN = 400  # a block of 256 rows, then sums in pairs
-# BLAS adds a few hundred float32 products in a row. This is their worst case, some hundred times what is seen.
-_SINGLE_ROUNDING = 256 * 2.0**-24
-
-
-@dataclass(frozen=True)
-class Marginals:
-    """What is known of each of [terms…, target] by itself. `low` and `high` are of the raw columns and the target."""
-
-    column_means: Floats
-    norms: Floats
-    """Root mean squares."""
-    spreads: Floats
-    """Standard deviations."""
-    weight: float
-    rows: int
-    low: Floats
-    high: Floats
-
-
-@dataclass(frozen=True)
-class Moments(Marginals):
-    means: Floats
-    """The weighted means of all products of [terms…, target, residual at `anchor`]."""
-    exact: Doubled | None
-    """In double-double, the sums behind `means`. There is then no residual."""
-    anchor: Floats
-    precision: Precision
-    rounding: float
-    """The error of an entry, at most, relative to the product of its two factors' root mean squares."""
-
-    @property
-    def noise(self) -> float:
-        """The norm of the scaled matrix's error: n entries in a row, or 2√n where their signs are left to chance."""
-        size = len(self.anchor)
-        return self.rounding * (2 * math.sqrt(size) if self.precision is Precision.SINGLE else size)
-
-
-def _assembled(terms: Terms, parts: list[Floats]) -> Floats:
-    """The parts of a pass as one symmetric matrix, in the terms' order."""
-    if terms.is_plain:
-        gram = parts[0].astype(np.float64, copy=False)
-        for constant_and_target in parts[1:]:
-            gram[np.ix_([0, terms.size], [0, terms.size])] = constant_and_target
-        return gram
-    size = terms.size + len(parts[0]) - len(terms.dense)
-    dense = np.append(terms.dense, np.arange(terms.size, size))
-    gram = np.zeros((size + 1, size + 1))  # the baselines, at −1, land in the spare last row and column
-    gram[np.ix_(dense, dense)] = parts[0]
-    for places, sums in zip(terms.levels, parts[1:], strict=False):
-        gram[np.ix_(places, dense)], gram[np.ix_(dense, places)], gram[places, places] = sums, sums.T, sums[:, 0]
-    for (first, second), weights in zip(combinations(terms.levels, 2), parts[1 + len(terms.levels) :], strict=True):
-        table = weights.reshape(len(first), len(second))
-        gram[np.ix_(first, second)], gram[np.ix_(second, first)] = table, table.T
-    return gram[:-1, :-1]
 
 
 def _reweighed(task: Callable[[Block], Sums], reweigh: Callable[[Block], Block], chunk: Block) -> Sums:
@@ -105,6 +50,7 @@ class Passes:
         low, high = ranges(raw)
         if not np.isfinite(high - low).all():
             rows.check_finite(terms.numeric_names)
+        self.is_weighted = preview.weights is not None
         if preview.weights is None:
             weight_scale, shares = 1.0, np.full(len(preview), 1 / len(preview))
         else:
@@ -136,22 +82,7 @@ class Passes:
         task = partial(moment_sums, self.weighing, anchor, precision)
         self.count += 1
         sums = self.rows.reduce(task if reweigh is None else partial(_reweighed, task, reweigh))
-        return self.summarise(sums, precision, anchor)
-
-    def summarise(self, sums: Sums, precision: Precision, anchor: Floats) -> Moments:
-        exact = None
-        if precision is Precision.DOUBLED:
-            gram, rounding = _assembled(self.terms, [part.high for part in sums.parts]), DOUBLED_ROUNDING
-            exact = Doubled(gram, _assembled(self.terms, [part.low for part in sums.parts]))
-        else:
-            gram = _assembled(self.terms, sums.parts)
-            rounding = _SINGLE_ROUNDING if precision is Precision.SINGLE else self._rounding(sums.chain)
-        weight = float(gram[0, 0])
-        means = gram / weight
-        squares = means.diagonal()
-        spreads = np.sqrt(np.maximum(squares - means[0] ** 2, 0))
-        marginals = means[0], np.sqrt(squares), spreads, weight, sums.rows, sums.low, sums.high
-        return Moments(*marginals, means, exact, anchor, precision, rounding)
+        return moments_of(sums, self.terms, precision, anchor)
 
     def gradient(self, theta: Floats) -> Floats:
         """One pass for the sums of the residual's products with [terms…, residual]."""
@@ -160,10 +91,7 @@ class Passes:
 
     @property
     def gradient_rounding(self) -> float:
-        return self._rounding(_GRADIENT_CHAIN)
-
-    def _rounding(self, chain: int) -> float:
-        return (chain + _ROUNDINGS_PER_TERM * self.terms.degree) * ROUNDING
+        return rounding_of(_GRADIENT_CHAIN, self.terms)
 
     def _pilot(self, precision: Precision) -> Floats:
         """A rough fit to the preview. Moments of its residuals do not cancel near a perfect fit, as the target's do."""

@@ -8,8 +8,9 @@ import numpy as np
 from downslope.messages import InputError
 from downslope.rows.basis import Basis, inverse_power_of_two, raw_lines
 from downslope.rows.doubled import Doubled, Floats
+from downslope.rows.moments import Moments, moments_of
 from downslope.rows.numpy_sums import ranges
-from downslope.rows.passes import Moments, Passes
+from downslope.rows.passes import Passes
 from downslope.rows.sources import Rows
 from downslope.rows.sums import Precision, Sums, Weighing
 from downslope.rows.tasks import moment_sums
@@ -100,4 +101,4 @@ class FinishedPasses(Passes):
     def first_moments(self, precision: Precision) -> Moments:
         running = self.running
         sums = Sums([running.fine + running.coarse], running.low, running.high, running.rows, 0)
-        return self.summarise(sums, Precision.DOUBLED, np.zeros(self.terms.size))
+        return moments_of(sums, self.terms, Precision.DOUBLED, np.zeros(self.terms.size))

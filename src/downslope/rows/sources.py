@@ -31,6 +31,10 @@ Result = TypeVar("Result", bound=Mergeable)
 Make = Callable[[Block], Iterable[Block]]
 
 
+def is_worth_compiling(values: int) -> bool:
+    return values >= COMPILE_FROM_VALUES
+
+
 def in_pairs(results: Iterable[Result]) -> Result | None:
     """Their sum, added in pairs so that rounding grows only with the log of their count."""
     sums: list[Result] = []
@@ -170,7 +174,7 @@ class RowsInMemory(Rows):
     def __init__(self, blocks: list[Block]) -> None:
         self._blocks = blocks
         self.count = sum(map(len, blocks))
-        self.compiled = sum(block.numbers.size + len(block) for block in blocks) >= COMPILE_FROM_VALUES
+        self.compiled = is_worth_compiling(sum(block.numbers.size + len(block) for block in blocks))
 
     def blocks(self) -> list[Block]:
         return self._blocks

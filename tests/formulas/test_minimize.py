@@ -125,6 +125,33 @@ def test_a_polynomial_gives_the_minima_that_its_roots_do(seed):
     assert [end.value for end in result.minima] == sorted(end.value for end in result.minima)
 
 
+@pytest.mark.parametrize(
+    ("expression", "slope"),
+    [
+        ("x^2 + 0.3*sin(30x)", lambda x: 2 * x + 9 * np.cos(30 * x)),
+        ("abs(x) + 2*sin(x)", lambda x: np.sign(x) + 2 * np.cos(x)),
+        ("x^2 - exp(-100*(x - 2)^2)", lambda x: 2 * x + 200 * (x - 2) * np.exp(-100 * (x - 2) ** 2)),
+    ],
+)
+def test_each_start_ends_in_its_own_valley(expression, slope):
+    for run in minimize(expression, range="-9:9", starts=12).runs:
+        start, end = run.history.theta[[0, -1], 0]
+        assert run.place == "minimum"
+        assert (slope(np.linspace(start, end, 5000)[:-1]) * (end - start) < 0).all()
+
+
+def test_an_endless_valley_is_followed_once():
+    with pytest.warns(ConvergenceWarning):
+        result = minimize("(x*y - 1)^2 + x^2", range="x=0.1:1,y=2:3", starts=4)
+    assert [(end.kind, end.starts) for end in result.ends] == [("stopped", 4)]
+    assert [run.steps > 100 for run in result.runs] == [True, False, False, False]
+
+
+def test_a_seed_with_nothing_to_draw_is_remarked_on():
+    assert "makes no difference" in minimize("x^2", start=1, seed=3).remarks[0]
+    assert minimize("x^2", start=1).remarks == []
+
+
 def test_every_start_keeps_its_path_and_the_seed_fixes_them():
     result = minimize(HIMMELBLAU, starts=9, range="x=0:5,y=1:2", seed=3)
     starts = np.array([run.history.theta[0] for run in result.runs])
@@ -207,6 +234,7 @@ def test_a_function_with_its_gradient():
         ("log(x)", {"start": -1}, "inside the domain"),
         ("log(x - 9)", {}, "range= inside the domain"),
         ("x^2", {"range": "x=5:1"}, "Cannot read the range"),
+        ("x^2", {"range": "x=0:1,x=2:3"}, "Cannot read the range"),
         ("x^2", {"range": "z=1:5"}, "not a variable"),
         ("x^2", {"range": "1:5", "start": 1, "starts": 1}, "would do nothing"),
         ("x^2", {"starts": 0}, "whole number"),

@@ -1,57 +1,99 @@
-"""Where `minimize` starts: the ranges that the user gives, and seeded points spread over them."""
+"""Where `minimize` starts: the point that the user gives, and seeded points spread over ranges."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from downslope.api import options
-from downslope.messages import InputError, unknown_name
+from downslope.costs.surface import FunctionSurface, Surface
+from downslope.messages import InputError, Message, first_few, unknown_name
 from downslope.rows.doubled import Floats
 
 Ranges = str | Mapping[str, Sequence[float]] | Sequence[float] | Sequence[Sequence[float]]
 
 DEFAULT_STARTS, MOST_STARTS = 16, 10_000
 DEFAULT_RANGE = (-5.0, 5.0)
-_ROUNDS = 200
+_MOST_ROUNDS, _MOST_MISSES = 200, 5000
 
 
-def _parsed(ranges: Ranges) -> tuple[list[str], Floats]:
-    """The names, if there are any, and the pairs of limits."""
-    given: Any = ranges
+class _ReadRanges(NamedTuple):
+    names: list[str]
+    """Empty for ranges that are given in order."""
+    limits: Floats
+
+
+class Points(NamedTuple):
+    points: list[Floats]
+    notes: list[Message]
+
+
+@dataclass(frozen=True)
+class Starts:
+    """The options that say where to start."""
+
+    start: options.Start | None
+    count: int | None
+    ranges: Ranges | None
+    seed: int | None
+
+    def __post_init__(self) -> None:
+        if self.count is not None:
+            options.whole("starts", self.count, 1, MOST_STARTS)
+
+    def given_names(self) -> list[str]:
+        if self.start is not None and isinstance(values := options.read_start(self.start), dict):
+            return list(values)
+        names = [] if self.ranges is None else _read_ranges(self.ranges).names
+        return names if len(names) == self.given_size() else []
+
+    def given_size(self) -> int:
+        """How many variables there seem to be; 0 if nothing says."""
+        if self.start is not None:
+            return len(options.read_start(self.start))
+        return 0 if self.ranges is None else len(_read_ranges(self.ranges).limits)
+
+    def points(self, surface: Surface, names: list[str]) -> Points:
+        given = [] if self.start is None else [_given_point(self.start, surface, names)]
+        default = 1 if given and self.ranges is None else DEFAULT_STARTS
+        wanted = (self.count or default) - len(given)
+        if not wanted:
+            if self.ranges is not None:
+                raise InputError("minimize.range_unused")
+            return Points(given, [] if self.seed is None else [Message("remarks.seed_unused")])
+        box, seed = _box(DEFAULT_RANGE if self.ranges is None else self.ranges, names), self.seed or 0
+        drawn = _drawn(surface, box, wanted, seed)
+        spans = [f"{name} = {low:g}:{high:g}" for name, (low, high) in zip(names, box, strict=True)]
+        return Points(given + drawn, [Message("minimize.drawn", count=len(drawn), ranges=first_few(spans), seed=seed)])
+
+
+def _read_ranges(ranges: Ranges) -> _ReadRanges:
+    names: list[str] = []
+    pairs: Any = ranges
+    if isinstance(ranges, str):
+        parts = [part.rpartition("=") for part in ranges.split(",")]
+        names = [name.strip() for name, _, _ in parts] if "=" in ranges else []
+        pairs = [limits.split(":") for _, _, limits in parts]
+    elif isinstance(ranges, Mapping):
+        names, pairs = list(map(str, ranges)), list(ranges.values())
     try:
-        if isinstance(ranges, str):
-            parts = [part.rpartition("=") for part in ranges.split(",")]
-            pairs = [limits.split(":") for _, _, limits in parts]
-            given = dict(zip((name.strip() for name, _, _ in parts), pairs, strict=True)) if "=" in ranges else pairs
-        names = list(map(str, given)) if isinstance(given, Mapping) else []
-        limits = np.array(list(given.values()) if names else given, dtype=np.float64, ndmin=2)
-        if limits.shape[1:] == (2,) and all(0 <= high - low < math.inf for low, high in limits):
-            return names, limits
+        limits = np.array(pairs, dtype=np.float64, ndmin=2)
     except (TypeError, ValueError):
-        pass
-    raise InputError("minimize.bad_range", value=str(ranges))
+        raise InputError("minimize.bad_range", value=str(ranges)) from None
+    are_spans = limits.shape[1:] == (2,) and all(0 <= high - low < math.inf for low, high in limits)
+    has_one_each = not names or (all(names) and len(set(names)) == len(names) == len(limits))
+    if not (are_spans and has_one_each):
+        raise InputError("minimize.bad_range", value=str(ranges))
+    return _ReadRanges(names, limits)
 
 
-def names_from(start: options.Start | None, ranges: Ranges | None) -> list[str]:
-    """The variables that a start or the ranges imply: their own names, or else x1, x2, …"""
-    if start is None and ranges is None:
-        return []
-    if start is None:
-        names, limits = _parsed(ranges if ranges is not None else ())
-        count = len(limits)
-    else:
-        values = options.read_start(start)
-        names, count = list(values) if isinstance(values, dict) else [], len(values)
-    return names or [f"x{place}" for place in range(1, count + 1)]
-
-
-def read_ranges(ranges: Ranges | None, names: list[str]) -> Floats:
+def _box(ranges: Ranges, names: list[str]) -> Floats:
     """A low and a high limit for each name. One pair serves all, and ranges by name may leave some out."""
-    named, limits = _parsed(DEFAULT_RANGE if ranges is None else ranges)
-    for name in set(named) - set(names):
-        raise InputError("minimize.range_name", name=name, hint=unknown_name(name, names))
+    named, limits = _read_ranges(ranges)
+    if unknown := [name for name in named if name not in names]:
+        raise InputError("minimize.range_name", name=unknown[0], hint=unknown_name(unknown[0], names))
     if named:
         return np.array([limits[named.index(name)] if name in named else DEFAULT_RANGE for name in names])
     if len(limits) not in (1, len(names)):
@@ -59,13 +101,36 @@ def read_ranges(ranges: Ranges | None, names: list[str]) -> Floats:
     return np.broadcast_to(limits, (len(names), 2))
 
 
-def drawn_starts(box: Floats, count: int, seed: int, is_inside: Callable[[Floats], bool]) -> list[Floats]:
+def _is_inside(surface: Surface, point: Floats) -> bool:
+    cost, gradient = surface(point)
+    return math.isfinite(cost) and bool(np.isfinite(gradient).all())
+
+
+def _failure(surface: Surface) -> Message | str:
+    error = surface.failure if isinstance(surface, FunctionSurface) else None
+    return Message("minimize.raised", error=f"{type(error).__name__}: {error}") if error else ""
+
+
+def _given_point(start: options.Start, surface: Surface, names: list[str]) -> Floats:
+    point = options.start_vector(start, names, math.nan)
+    if missing := [name for name, value in zip(names, point, strict=True) if math.isnan(value)]:
+        raise InputError("minimize.start_incomplete", names=first_few(missing))
+    if not _is_inside(surface, point):
+        raise InputError("minimize.start_outside", failure=_failure(surface))
+    return point
+
+
+def _drawn(surface: Surface, box: Floats, count: int, seed: int) -> list[Floats]:
     """A Latin hypercube, which covers each range evenly. Points outside the domain are drawn again."""
-    random, points = np.random.default_rng(seed), list[Floats]()
-    for round_number in range(_ROUNDS):
+    random = np.random.default_rng(seed)
+    low, high = box.T
+    points: list[Floats] = []
+    for round_number in range(_MOST_ROUNDS):
         strata = random.permuted(np.tile(np.arange(count), (len(box), 1)), axis=1).T
         shares = (strata + random.random(strata.shape)) / count
-        points += filter(is_inside, box[:, 0] + shares * (box[:, 1] - box[:, 0]))
-        if len(points) >= count or (not points and round_number * count > 5000):
+        points += [point for point in low + shares * (high - low) if _is_inside(surface, point)]
+        if len(points) >= count or (not points and round_number * count > _MOST_MISSES):
             break
+    if not points:
+        raise InputError("minimize.range_outside", failure=_failure(surface))
     return points[:count]

@@ -22,7 +22,7 @@ def _divisors(expr: Expr) -> Iterator[Expr]:
         match node:
             case Div(_, part) | Call("log" | "ln" | "log2" | "log10", part):
                 yield part
-            case Pow(base, exponent) if (rational(exponent) or -1) < 0:
+            case Pow(base, exponent) if (rational(exponent) or -1) < 0:  # one that is not a number may be negative
                 yield base
             case Call(name, arg) if name in _DIVIDES_BY:
                 yield Call(_DIVIDES_BY[name], arg)
@@ -35,12 +35,16 @@ class Poles:
         """`steepness` is the size of the cost's slope at a point along a move, less what rounding may account for."""
         divisors = [part for part in dict.fromkeys(_divisors(expr)) if contains(part, Sym)]
         lines = [line for part in divisors for line in (part, *(unwritten_derivative(part, var) for var in variables))]
-        self._program, self._count, self._steepness = Program(lines, variables), len(divisors), steepness
+        self._program = Program(lines, variables)
+        self._count = len(divisors)
+        self._steepness = steepness
 
     def first(self, start: Floats, move: Floats, slope: float) -> float | None:
         """The share of `move` at which it meets a pole, if it does. `slope` is the cost's at `start`, along `move`."""
+        if not self._count:
+            return None
         passed = 0.0
-        for _ in range(_MOST_SUSPECTS if self._count else 0):
+        for _ in range(_MOST_SUSPECTS):
             if (suspect := self._suspect(start, move, passed)) is None:
                 break
             share, passed = suspect
@@ -56,8 +60,10 @@ class Poles:
             shares = low + (high - low) * _GRID
             outputs = self._program(list(start[:, None] + move[:, None] * shares))
             lines = np.array(np.broadcast_arrays(shares, *outputs)[1:]).reshape(self._count, -1, len(shares))
-            signs = np.nan_to_num(np.sign([lines[:, 0], move @ lines[:, 1:]]))
-            changed = np.flatnonzero(np.any(signs * signs[..., :1] < np.abs(signs[..., :1]), axis=(0, 1)))
+            values, slopes = lines[:, 0], move @ lines[:, 1:]
+            signs = np.nan_to_num(np.sign(np.vstack([values, slopes])))
+            at_first = signs[:, :1]
+            changed = np.flatnonzero(((signs != at_first) & (at_first != 0)).any(axis=0))
             if not len(changed):
                 return None
             low, high = float(shares[changed[0] - 1]), float(shares[changed[0]])

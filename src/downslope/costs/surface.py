@@ -14,6 +14,9 @@ from downslope.costs.poles import Poles
 from downslope.messages import InputError
 from downslope.rows.doubled import ROUNDING, Floats
 
+# Unevenly spaced, so that no period can hide between them, and closer near the start, where the first ridge is.
+_SHARES = np.linspace(0, 1, 257)[1:] ** 1.5
+
 
 class Surface(Protocol):
     smooth: bool
@@ -30,10 +33,18 @@ class Surface(Protocol):
     def pole_along(self, theta: Floats, move: Floats, slope: float) -> float | None:
         """The share of `move` at which it is known to meet a pole. `slope` is the size of the cost's along it."""
 
+    def ridge_along(self, theta: Floats, move: Floats, level: float) -> float | None:
+        """The share of `move` at which the cost is known to be rising, before it falls again.
+
+        A slope along `move` that is smaller than `level` counts as neither.
+        """
+
 
 class ExpressionSurface:
     def __init__(self, expr: Expr, variables: Sequence[Sym]) -> None:
-        self.expr, self.variables, self.smooth = expr, variables, not has_kinks(expr)
+        self.expr = expr
+        self.variables = variables
+        self.smooth = not has_kinks(expr)
         self.gradient = gradient_of(expr, variables)
         self._first = Program([expr, *self.gradient], variables)
         self._poles = Poles(expr, variables, self._steepness)
@@ -63,6 +74,12 @@ class ExpressionSurface:
 
     def pole_along(self, theta: Floats, move: Floats, slope: float) -> float | None:
         return self._poles.first(theta, move, slope)
+
+    def ridge_along(self, theta: Floats, move: Floats, level: float) -> float | None:
+        _, *gradient = self._first(list(theta[:, None] + move[:, None] * _SHARES))
+        slopes = sum((part * slope for part, slope in zip(move, gradient, strict=True)), np.zeros_like(_SHARES))
+        rising = np.flatnonzero(slopes > level)
+        return float(_SHARES[rising[0]]) if len(rising) and (slopes[rising[0] :] < -level).any() else None
 
 
 class FunctionSurface:
@@ -97,4 +114,7 @@ class FunctionSurface:
         return 4 * ROUNDING * abs(cost), np.zeros_like(theta)
 
     def pole_along(self, theta: Floats, move: Floats, slope: float) -> float | None:
+        return None
+
+    def ridge_along(self, theta: Floats, move: Floats, level: float) -> float | None:
         return None

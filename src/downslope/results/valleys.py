@@ -57,18 +57,24 @@ class Valleys:
 def _same_place(one: Run, other: Run, tol: float) -> bool:
     if one.place is not other.place or one.place not in _AT_A_POINT:
         return one.place is other.place
-    reach = 4 * max(tol, one.error or 0, other.error or 0, 1e-6 * (one.place is not Place.MINIMUM))
+    vagueness = 0 if one.place is Place.MINIMUM else 1e-6
+    reach = 4 * max(tol, one.error or 0, other.error or 0, vagueness)
     return bool(np.all(np.abs(one.point - other.point) <= reach * np.maximum(one.sizes, other.sizes)))
 
 
 def gathered(names: list[str], method: str, runs: list[Run], tol: float) -> Valleys:
     groups: list[list[int]] = []
-    for number in map(int, np.argsort([run.cost for run in runs], kind="stable")):
-        home = next((group for group in groups if _same_place(runs[group[0]], runs[number], tol)), None)
-        groups.append([number]) if home is None else home.append(number)
-    ends = [
-        End(dict(zip(names, (run.point + 0.0).tolist(), strict=True)), run.cost + 0.0, tuple(group), run.place)
-        for group in groups
-        for run in [runs[group[0]]]
-    ]
-    return Valleys(names, method, runs, ends)
+    for number in np.argsort([run.cost for run in runs], kind="stable").tolist():
+        for group in groups:
+            if _same_place(runs[group[0]], runs[number], tol):
+                group.append(number)
+                break
+        else:
+            groups.append([number])
+
+    def end(group: list[int]) -> End:
+        lowest = runs[group[0]]
+        point = dict(zip(names, (lowest.point + 0.0).tolist(), strict=True))  # adding 0 turns −0 into 0
+        return End(point, lowest.cost + 0.0, tuple(group), lowest.place)
+
+    return Valleys(names, method, runs, list(map(end, groups)))

@@ -1,8 +1,11 @@
-"""How one descent of a cost with many valleys went."""
+"""The kinds of place at which a descent can end, and the record of one run."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
+
+import numpy as np
+from numpy.typing import NDArray
 
 from downslope.descent.history import History, Recorder
 from downslope.descent.loop import Limit, Limits, Status, Step, follow
@@ -71,6 +74,11 @@ class Run:
     @property
     def status(self) -> Status:
         return self.place.status
+
+
+def marked(flags: NDArray[np.bool_]) -> tuple[int, ...]:
+    """The parameters for which `flags` is true, as `Run.involved` holds them."""
+    return tuple(np.flatnonzero(flags).tolist())
 
 
 def recorded(

@@ -1,0 +1,81 @@
+"""What `minimize` is given, text or a Python function, checked and made into a cost."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from downslope.api.starts import Starts
+from downslope.calculus.evaluation.source import python, without_short_sums
+from downslope.calculus.expression.definitions import Definitions
+from downslope.calculus.expression.names import free_indices, symbols
+from downslope.calculus.expression.shorthand import written_out
+from downslope.calculus.expression.tree import Deriv, Expr, Prime, Sum, contains
+from downslope.calculus.parsing.notation import Notation
+from downslope.calculus.parsing.parser import parse
+from downslope.costs.surface import ExpressionSurface, FunctionSurface, Surface
+from downslope.messages import InputError, Message
+from downslope.rows.doubled import ROUNDING, Floats
+
+MOST_SYMBOLS, MOST_VARIABLES = 50, 1000  # of an expression, and of a function
+_CHECKED_SLOPES = 20
+
+
+@dataclass(frozen=True)
+class GivenCost:
+    surface: Surface
+    names: list[str]
+    expression: Expr | None = None
+    notes: Sequence[Message] = ()
+    """On how the text was read."""
+
+
+def given_cost(cost: object, gradient: Callable[[Floats], Any] | bool | None, starts: Starts) -> GivenCost:
+    if isinstance(cost, str):
+        if gradient is not None:
+            raise InputError("minimize.gradient_is_derived")
+        return _from_text(cost, starts.given_names())
+    if not callable(cost):
+        raise InputError("minimize.not_a_cost", kind=type(cost).__name__)
+    if not (gradient is True or callable(gradient)):
+        raise InputError("minimize.needs_gradient")
+    names = starts.given_names() or [f"x{place}" for place in range(1, starts.given_size() + 1)]
+    if not 0 < len(names) <= MOST_VARIABLES:
+        raise InputError("minimize.needs_size", limit=MOST_VARIABLES)
+    return GivenCost(FunctionSurface(cost, gradient), names)
+
+
+def _from_text(text: str, known_names: list[str]) -> GivenCost:
+    """A name that is known from the start or the ranges is not taken for a product of its letters."""
+    notes: list[Message] = []
+
+    def note(message: Message) -> None:
+        if message not in notes:
+            notes.append(message)
+
+    tree = parse(text, notation=Notation.of(text, defined=known_names), note=note)
+    if contains(tree, (Deriv, Prime)):
+        raise InputError("minimize.has_derivative")
+    expr = without_short_sums(written_out(tree, Definitions.around([tree]), note=note))
+    if contains(expr, Sum) or free_indices(expr):
+        raise InputError("minimize.open_sum")
+    variables = sorted(dict(symbols(expr)), key=lambda var: (var.name, len(python(var)), python(var)))
+    if not variables:
+        raise InputError("minimize.no_variable")
+    if len(variables) > MOST_SYMBOLS:
+        raise InputError("minimize.too_many_variables", count=len(variables), limit=MOST_SYMBOLS)
+    return GivenCost(ExpressionSurface(expr, variables), list(map(python, variables)), expr, notes)
+
+
+def check_gradient(surface: Surface, point: Floats, names: list[str]) -> None:
+    """Refuse a gradient that differences of the cost, agreeing among themselves, contradict."""
+    cost, gradient = surface(point)
+    for place in np.random.default_rng(0).permutation(len(point))[:_CHECKED_SLOPES]:
+        nudge = np.zeros_like(point)
+        nudge[place] = 1e-5 * (abs(point[place]) or 1)
+        slopes = [(surface(point + far * nudge)[0] - cost) / (far * nudge[place]) for far in (1, -1, 0.1, -0.1)]
+        doubt = 10 * np.ptp(slopes) + 1e-3 * abs(slopes[0]) + 1e4 * ROUNDING * abs(cost) / nudge[place]
+        given, measured = float(gradient[place]), float(np.mean(slopes))
+        if np.any(slopes) and abs(given - measured) > doubt:
+            raise InputError("minimize.wrong_gradient", name=names[place], given=given, measured=measured)

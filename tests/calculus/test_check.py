@@ -126,6 +126,14 @@ def test_it_accepts_what_derive_prints(options):
     assert len(result.review.held) > len(derivation.steps)
 
 
+@pytest.mark.parametrize("format", ["text", "markdown"])
+def test_rules_quoted_between_the_steps_make_none_of_them_wrong(format):
+    derivation = downslope.derive(n_features=1, wrt="theta_1", format=format)
+    result = downslope.check(repr(derivation))
+    assert result.first_wrong_line is None
+    assert len(result.review.held) >= len(derivation.steps)
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_it_accepts_the_derivation_of_a_random_formula(seed):
     derivation = downslope.derive(f"x*({random_formula(Random(seed), 2)})", wrt="x")

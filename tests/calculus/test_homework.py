@@ -8,6 +8,9 @@ BOWL = "J(w) = (w-3)^2\ndJ/dw = 2(w-3)\n"
 COURSE = "h(x) = θ_0 + θ_1x\nJ = 1/(2m) Σ_i (h(x_i) - y_i)^2\n∂J/∂θ_0 = 1/m Σ_i (h(x_i) - y_i)\n"
 SHEET = "f(x) = x^2\nx = 1\nf'(x) = 2\n"
 SURFACE = "f(x,y)=x^2 y\n"
+QUOTING = "J(w) = (w*x - y)^2\ndJ/dw\nPower rule: d/du (u^2) = 2u\n"
+NO_ROWS = "h(x) = θ₀ + θ₁x\nJ = (1/2m) Σ (h − y)²\n"
+COPIED = "h_θ(x) = θ0 + θ1 x\nJ(θ) = 1/2m Σ (h_θ(x(i)) - y(i))^2\n"
 SQUARE = "d/dx (3x+1)^2\n"
 
 
@@ -33,6 +36,13 @@ def findings(notes):
         "d/dx (x + x^2) = 1 + 2x (sum)",
         "L = (w*area - price)^2\ndL/dw = 2*(w*area - price) (area)",
         "d/dx (a b c x) = 1 (abc)",
+        QUOTING + "= 2*(w*x - y)*x",
+        SQUARE + "Let u = 3x + 1\n= 2u*3",
+        SQUARE + "= 6(3x+1)\nExercise 2: d/dy (y - y) = 1 - 1\n= 0",
+        NO_ROWS + "∂J/∂θ₀ = (1/m) Σ (h − y)\n∂J/∂θ₁ = (1/m) Σ (h − y)x = (θ₀ Σx + θ₁ Σx² − Σxy)/m",
+        COPIED + "∂J/∂θ1 = 1/m Σ (h_θ(x(i)) - y(i)) x(i) = 1/m Σ_i (h_θ(x_i) - y_i) x_i",
+        "h(x) = θ^T x\nJ = 1/(2m) Σ (h − y)²\n∂J/∂θ_j = 1/m Σ (h − y)x_j",
+        "n = 1\nh(x) = θ^T x = θ_0 + θ_1 x_1",
     ],
 )
 def test_right(notes):
@@ -50,7 +60,7 @@ def test_right(notes):
         (BOWL + "w := w + 0.1*2(w-3)", 3),
         (BOWL + "w := w - 0.1*2(w+3)", 3),
         (BOWL + "w = 1\nw := w - 0.1*dJ/dw = 1.2", 4),
-        (BOWL + "temp := w + alpha*2(w-3)\nw := temp", 4),
+        (BOWL + "temp := w + alpha*2(w-3)\nw := temp", 3),
         (COURSE + "θ_0 := θ_0 + α/m Σ_i (h(x_i) - y_i)", 4),
         (COURSE + "θ_0 = 0, θ_1 = 0\n∂J/∂θ_1 = 1/m Σ_i (θ_1x_i - y_i)x_i", 5),
         (SHEET + "g(x) = x^5\ng'(x) = 5x", 5),
@@ -60,6 +70,12 @@ def test_right(notes):
         (SURFACE + "f_x = 2xy\nf_y(1, 2) = 2", 3),
         (SQUARE + "=18x+5 (simplify)", 2),
         ("d/dx (3x + y) = 0", 1),
+        (QUOTING + "= 2*(w*x - y)", 4),
+        (SQUARE + "= 6(3x+1)\nExercise 2: d/dx x^3 = 3x*x\n= 3x", 4),
+        (NO_ROWS + "∂J/∂θ₁ = (1/m) Σ (h − y)", 3),
+        (NO_ROWS + "∂J/∂θ₁ = (x/m) Σ (h − y)", 3),
+        (COPIED + "∂J/∂θ1 = 1/m Σ (h_θ(x(i)) - y(i))", 3),
+        ("h(x) = θ^T x = θ_0 - θ_1 x_1", 1),
         ("sin(x)^2 + cos(x)^2 = 2", 1),
     ],
 )
@@ -82,12 +98,23 @@ def test_wrong(notes, line):
         (BOWL + "0 = dJ/dw", [3], "equation"),
         ("f(x) = x^2 - 1\nf(x) = 0\nf'(x) = 2x = 0", [2, 3], "equation"),
         ("2x + 3 = 7", [1], "equation"),
+        ("d/dx x^2\n= 2x\nExercise 2: d/dx (x^2 + x) = 2x + 1\n= 2x", [4], "equals line 2"),
+        ("h(x) = θ^T x = θ_0 + θ_1 x_1", [1], "only if n = 1"),
+        ("J = Σ_{i=1}^m (w x - y)^2\ndJ/dw = 2 Σ (w x - y)x", [2], "which index"),
+        ("J(θ) = (X*θ - y)' * (X*θ - y)\ndJ/dθ = 2 X' * (X*θ - y)", [2], "matrix"),
+        ("h = θ' * x\ndh/dθ = x", [2], "matrix"),
     ],
 )
 def test_not_checked(notes, lines, told):
     result = downslope.check(notes)
     assert [(each.line, each.kind) for each in result.findings] == [(line, "unreadable") for line in lines]
     assert told in result.findings[0].reason
+
+
+def test_a_slip_in_a_simultaneous_update_is_named_on_its_own_line():
+    step = "α/m Σ (h(x_i) - y_i)"
+    [finding] = downslope.check(f"{COURSE}t0 := θ_0 - {step}\nt1 := θ_1 - {step}\nθ_0 := t0\nθ_1 := t1").findings
+    assert (finding.line, "missing: xᵢ" in finding.reason) == (5, True)
 
 
 def test_a_solution_does_not_make_later_steps_pass():

@@ -14,7 +14,7 @@ from downslope.calculus.checking.values import Values
 from downslope.calculus.expression.alphabet import fold
 from downslope.calculus.expression.definitions import Definitions
 from downslope.calculus.expression.errors import ParseError
-from downslope.calculus.expression.names import has_name
+from downslope.calculus.expression.names import free_names, has_name
 from downslope.calculus.expression.printing import text
 from downslope.calculus.expression.tree import ZERO, Apply, Deriv, Expr, Prime, Sym, contains
 from downslope.calculus.parsing.notation import Notation
@@ -25,9 +25,17 @@ def review(notes: str) -> Review:
     found = statements(notes)
     notation = notation_of(found)
     checker = _Checker(notation, readable(found, notation))
-    for statement, following in zip(found, [*found[1:], None], strict=False):
-        checker.take(statement, following)
+    stated = [statement for statement in found if not statement.aside]
+    for place, statement in enumerate(stated):
+        checker.take(statement, _is_carried_on(stated[place + 1 :]))
+    checker.review.findings.sort(key=lambda finding: finding.line)
     return checker.review
+
+
+def _is_carried_on(later: list[Statement]) -> bool:
+    """Whether a step comes next, perhaps after some quoted rules."""
+    following = next((each for each in later if each.formulas[0].relation or not each.introduced), None)
+    return following is not None and bool(following.formulas[0].relation)
 
 
 class _Checker:
@@ -38,22 +46,23 @@ class _Checker:
         self.judge = Judge(self.review, self.definitions, self.values)
         self.chain: list[Line] = []
         """The lines of the current chain that could be read."""
+        self.interrupted: list[Line] = []
+        """The chain before any statements that words introduce, since those may be only quoted."""
         self.last_line = -math.inf
         self.just_defined: Expr | None = None
         self.updates = Updates(self.judge)
 
-    def take(self, statement: Statement, following: Statement | None) -> None:
+    def take(self, statement: Statement, carried_on: bool) -> None:
         first, *rest = statement.formulas
-        carried_on = following is not None and bool(following.formulas[0].relation)
-        if statement.aside:
-            return
         if not first.relation:
             self.updates.end_chain()
         if first.relation:
-            self._steps(statement.formulas)
+            self._steps(statement.formulas if self._resume(first) else tuple(rest))
         elif rest:
+            self.interrupted = (self.interrupted or self.chain) if statement.introduced else []
             self._begin(first, rest)
         elif carried_on:
+            self.interrupted = []
             self.chain = [line] if (line := self._read(first)) else []
         elif self._looks_like_a_step(first):
             self.review.unreadable(first, Message("check.no_equals"))
@@ -63,6 +72,32 @@ class _Checker:
                 self.review.note(
                     statement.formulas[-1].line, Message("check.read_remark", remark=statement.remark[:60])
                 )
+
+    def _resume(self, step: Formula) -> bool:
+        """Go back to the interrupted chain if `step` belongs to it. False if it is unclear to which it belongs."""
+        earlier, self.interrupted = self.interrupted, []
+        line = self._read(step, quietly=True) if earlier else None
+        if line is None or (self.chain and self.judge.agrees(self.chain[-1], line)):
+            return True
+        fits_by_letters = self._fits_by_letters(line, earlier)
+        if not (fits_by_letters or self.judge.agrees(earlier[-1], line)):
+            return True
+        is_clear = fits_by_letters or self.just_defined is not None
+        if is_clear:
+            self.review.note(step.line, Message("check.read_quoted"))
+        else:
+            self.review.unreadable(step, Message("check.which_chain", line=earlier[-1].formula.line))
+        self.chain = earlier if is_clear else [*earlier, line]
+        return is_clear
+
+    def _fits_by_letters(self, line: Line, earlier: list[Line]) -> bool:
+        """Whether `line` has letters that the quoted formula lacks, and that the work before it has."""
+
+        def letters(lines: list[Line]) -> set[str]:
+            return {name for each in lines for name in names_in(each.expr, self.definitions) or free_names(each.expr)}
+
+        own = letters([line])
+        return own <= letters(earlier) and not own <= letters(self.chain)
 
     def _looks_like_a_step(self, formula: Formula) -> bool:
         """Whether a formula with no relation sign stands so close to the last step that it may be meant as more."""
@@ -178,12 +213,14 @@ class _Checker:
             self.values.give(head, line.expr)
         else:
             self._define(head, line.expr)
+            self.updates.named[head] = line
         for reading in line.notes:
             self.review.note(place, reading)
 
     def _define(self, head: Sym | Apply, body: Expr | None) -> None:
         self.definitions.define(head, body)
         self.values.forget(head)
+        self.updates.named.pop(head, None)
         if self.values.used and not (body and _is_value(head, body)):
             self.values.lapsed = True
         self.judge.solving = False

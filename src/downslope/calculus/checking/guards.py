@@ -1,11 +1,14 @@
 """Steps on which numbers would give a verdict that the writer's notation does not support. Each raises `Unclear`."""
 
+from dataclasses import replace
+
+from downslope.calculus.evaluation.compare import Comparer
 from downslope.calculus.expression.definitions import Definitions
 from downslope.calculus.expression.errors import Unclear
-from downslope.calculus.expression.names import free_indices, free_names, symbols
+from downslope.calculus.expression.names import free_indices, free_names, limit_names, symbols
 from downslope.calculus.expression.printing import text
 from downslope.calculus.expression.shorthand import written_out
-from downslope.calculus.expression.tree import Add, Deriv, Expr, Sum, Sym, nodes_of
+from downslope.calculus.expression.tree import Add, Deriv, Expr, Num, Sum, Sym, nodes_of
 
 
 def derivatives(expr: Expr) -> list[tuple[Sym, list[Sym]]]:
@@ -41,6 +44,17 @@ def refuse_muddles(first: Expr, second: Expr, definitions: Definitions) -> None:
         entry = definitions.find(Sym(symbol.name)) if symbol.indices else None
         if entry and entry.body and not definitions.find(symbol) and names_in(entry.body, definitions):
             raise Unclear("check.other_indices", use=text(symbol), head=text(entry.head))
+
+
+def refuse_one_size(first: Expr, second: Expr, comparer: Comparer) -> None:
+    """θᵀx = θ₀ + θ₁x₁ is right for one feature, and the notes may well have only one."""
+    for summed, listed in ((first, second), (second, first)):
+        numbered = {index.value for name, _ in symbols(listed) for index in name.sub if isinstance(index, Num)}
+        sizes = set(limit_names(summed)) - set(free_names(listed))
+        if len(numbered) > 1 and len(sizes) == 1:
+            size, last = sizes.pop(), int(max(numbered))
+            if replace(comparer, pinned={size: last}).difference(first, second) is None:
+                raise Unclear("check.only_for_size", size=size, value=last)
 
 
 def names_in(expr: Expr, definitions: Definitions) -> set[str]:

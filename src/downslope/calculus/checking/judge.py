@@ -7,7 +7,13 @@ from fractions import Fraction
 from itertools import product
 
 from downslope.calculus.checking.findings import Finding, Review
-from downslope.calculus.checking.guards import derivatives, refuse_empty_derivatives, refuse_muddles, refuse_vectors
+from downslope.calculus.checking.guards import (
+    derivatives,
+    refuse_empty_derivatives,
+    refuse_muddles,
+    refuse_one_size,
+    refuse_vectors,
+)
 from downslope.calculus.checking.lines import Line
 from downslope.calculus.checking.slips import name_slip
 from downslope.calculus.checking.values import Values
@@ -156,7 +162,7 @@ class Judge:
             refuse_empty_derivatives(first)
         refuse_vectors(Add((first, second)))
         comparer = self.comparer
-        with_ones = replace(comparer, given={("x", 0): Fraction(1), **comparer.given})
+        with_ones = _with_x0(comparer)
         if (found := comparer.difference(first, second)) is not None:
             reads_x0 = any(name == "x" and indices[-1:] == (0,) for name, indices in found.point.values)
             if not reads_x0 or with_ones.difference(first, second) is not None:
@@ -174,6 +180,7 @@ class Judge:
         earlier, comparer, write_out = chain[-1], self.comparer, self._write_out
         first, second = write_out(earlier.expr), write_out(later.expr)
         refuse_muddles(first, second, self.definitions)
+        refuse_one_size(first, second, _with_x0(comparer))
         slip = None
         try:
             found = comparer.simplest(first, second, found)
@@ -190,6 +197,10 @@ class Judge:
         self.review.findings.append(
             Finding(formula.line, "wrong", cause, formula.text, formula.column, slip=slip, example=found)
         )
+
+
+def _with_x0(comparer: Comparer) -> Comparer:
+    return replace(comparer, given={("x", 0): Fraction(1), **comparer.given})
 
 
 def _parameter_indices(expr: Expr) -> set[tuple[str, bool]]:

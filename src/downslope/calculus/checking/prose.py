@@ -32,7 +32,7 @@ _DELIMITED = re.compile(
     re.DOTALL,
 )
 _INLINE = ("parens", "dollar")
-_LAYOUT = re.compile(rf"\\(?:begin|end)\{{(?:(?:{_DISPLAYS})\*?|aligned|gathered|split)\}}|(?<!\\)&|\$")
+_LAYOUT = re.compile(rf"\\(?:begin|end)\{{(?:(?:{_DISPLAYS})\*?|aligned|gathered|split)\}}|(?<!\\)&|\$|\{{\}}(?= *=)")
 _NEW_ROW = re.compile(r"\\\\(?:\[[\w. -]*\])?|\\(?:Rightarrow|implies|therefore|because)(?![A-Za-z])|[⇒∴∵]|=>")
 _CHINESE = "\u3400-\u9fff"
 _INDEX_RANGE = re.compile(
@@ -51,6 +51,10 @@ RELATION = re.compile(
     r"|(?P<index>(?:_ *[{(]|sum\() *\\?\w+ *=)|(?<![<>!])==?|≡|\\(?:equiv|triangleq)"
 )
 DERIVATIVE = re.compile(r"∂|\\partial|(?<![A-Za-z])d\w* ?/ ?d|frac\s*\{?(\\mathrm\{)?d|'")
+_BULLET = re.compile(r"^ *(?:[>•]|\d+[.)](?= )|\(\d+\)(?= +=)|[-*](?= .*(?:=|[A-Za-z]{4})))")
+_BOLD_TITLE = re.compile(rf"^ *\*\*(?=[^*]*(?:[A-Za-z]{{4}}|[{_CHINESE}]))[^*=]+\*\*")
+_LABEL = re.compile(r"^[\w ]{1,80}:(?! ?=)")
+_EQUATION_NUMBER = re.compile(r"(?<=\S  ) *+\(\d+\) *$")
 _ANNOTATION = re.compile(r"(?m)(?<!\\)[(\[]([A-Za-z]{3,})[)\]](?= *(?:[.,;]? *$|\\\\|\$|#))")
 _OPERAND = re.compile(r"(?:[-+*/^=]|\b[a-z]+\(|\b[A-Z]\() *([A-Za-z]++)|(?<![A-Za-z])([A-Za-z]++)(?= *[-+*/^=_])")
 _AWAITING = re.compile(rf"(?:[-+*/^=_√]|\\(?:cdot|times)|\b(?:{'|'.join(SPELLINGS)})) *\Z")
@@ -192,7 +196,7 @@ def _mark_english(line: str) -> str:
         start, end = listed[0].start(), listed[-1].end()
         return found[0][:start] + PROSE * (end - start) + found[0][end:]
 
-    line = re.sub(r"^ *(?:[>•]|\d+[.)](?= )|\(\d+\)(?= +=)|[-*](?= .*(?:=|[A-Za-z]{4})))", _blank, line)
-    line = re.sub(r"^[\w ]{1,80}:(?! ?=)", lambda found: _blank(found, PROSE), line)
-    line = re.sub(r"(?<=\S  ) *+\(\d+\) *$", lambda found: _blank(found, PROSE), line)
+    line = _BULLET.sub(_blank, line)
+    for pattern in (_BOLD_TITLE, _LABEL, _EQUATION_NUMBER):
+        line = pattern.sub(lambda found: _blank(found, PROSE), line)
     return _WORDS.sub(words, line)

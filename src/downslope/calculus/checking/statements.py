@@ -46,6 +46,8 @@ class Statement:
     formulas: tuple[Formula, ...]
     aside: bool
     """Whether it is only mentioned in a sentence, or only supposed."""
+    introduced: bool
+    """Whether words stand before it on its line."""
     remark: str
     """Words that follow it on its line."""
 
@@ -80,7 +82,7 @@ def _in_its_line(page: Page, formulas: tuple[Formula, ...], start: int, end: int
     is_bare = not re.search(r"\$|\\text", page.folded[line_start:line_end])
     has_remark = is_bare and after.lstrip(" ").startswith(PROSE)
     remark = page.original[end:line_end].strip(" \t&\\") if has_remark else ""
-    return Statement(formulas, aside, remark)
+    return Statement(formulas, aside, PROSE in before, remark)
 
 
 def _is_display(text: str, start: int, end: int) -> bool:

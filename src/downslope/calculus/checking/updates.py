@@ -10,7 +10,7 @@ from downslope.calculus.expression.errors import Unclear
 from downslope.calculus.expression.names import has_name, substitute, symbols
 from downslope.calculus.expression.printing import text
 from downslope.calculus.expression.shorthand import written_out
-from downslope.calculus.expression.tree import Deriv, Sym, contains
+from downslope.calculus.expression.tree import Deriv, Expr, Sym, contains
 from downslope.messages import Message
 
 
@@ -19,13 +19,15 @@ class Updates:
         self.judge, self.review, self.definitions = judge, judge.review, judge.general
         self.rule: tuple[Sym, Line] | None = None
         """The latest update that still has a derivative in it, after its variable."""
+        self.named: dict[Expr, Line] = {}
+        """The line that defines each name."""
         self._updated: Sym | None = None
         """The variable that the current chain is an update of."""
 
     def take(self, head: Sym, line: Line) -> bool:
         """Whether `head = line` is an update. If so, it has been judged."""
         if self._is_made_from(head, line):
-            self._judge(head, line)
+            self._judge(head, self._spelled_out(line))
             return True
         if assignment := as_assignment(head, line.expr, self.definitions):
             self._judge(assignment.target, Line(line.formula, {assignment.value: line.notes}))
@@ -38,6 +40,15 @@ class Updates:
         if self._updated and self.judge.values.among(self._updated):
             self.judge.values.moved = True
         self._updated = None
+
+    def _spelled_out(self, line: Line) -> Line:
+        """A slip in θ := temp lies on the line that defines temp, which has something to check after all."""
+        source = self.named.get(line.expr)
+        if source is None:
+            return line
+        with suppress(ValueError):
+            self.review.readings.remove((source.formula.line, Message("check.read_definition", name=text(line.expr))))
+        return source
 
     def _is_made_from(self, head: Sym, line: Line) -> bool:
         """Whether the new value is made from the old one, perhaps by way of a name: θ := temp."""

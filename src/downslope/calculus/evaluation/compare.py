@@ -62,7 +62,7 @@ class Comparer:
     budget: Budget = field(default_factory=lambda: Budget(4_000_000))
     given: Mapping[tuple[str, int | str], Fraction] = field(default_factory=dict)
     pinned: Mapping[str, int] = field(default_factory=dict)
-    """Indices to hold at one value. The others run from 1."""
+    """Indices and sizes to hold at one value. Other indices run from 1."""
 
     def difference(self, first: Expr, second: Expr, points: int = POINTS) -> Difference | None:
         """A point where both have a value and the values differ, or None if there seems to be none."""
@@ -144,6 +144,7 @@ class _Counts:
 
     def draw(self, random: Random, extra: int) -> dict[str, int]:
         whole = {name: self.least + random.randint(extra // 2, extra) for name in self.sizes}
+        whole |= {name: value for name, value in self.pinned.items() if name in whole}
         for name, ends in self.indices.items():
             reached = [int(end.value) for end in ends if isinstance(end, Num)]
             reached += [whole.get(end.name, 0) for end in ends if isinstance(end, Sym)]

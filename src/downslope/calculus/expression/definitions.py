@@ -6,8 +6,15 @@ from typing import NamedTuple
 
 from downslope.calculus.expression import printing
 from downslope.calculus.expression.errors import Unclear
-from downslope.calculus.expression.names import INDEX_LETTERS, free_names, substitute, symbols, unused_name
-from downslope.calculus.expression.tree import Apply, Deriv, Div, Expr, Num, Sum, Sym, walk
+from downslope.calculus.expression.names import (
+    INDEX_LETTERS,
+    free_indices,
+    free_names,
+    substitute,
+    symbols,
+    unused_name,
+)
+from downslope.calculus.expression.tree import Apply, Deriv, Div, Expr, Num, Sum, Sym, nodes_of, walk
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,8 @@ class Definitions:
     """The limits of each index, for the sums that give none."""
     rows: str = "m"
     """The upper limit of any other sum that gives none."""
+    implies_rows: bool = False
+    """Whether the writer leaves out the row, as in Σ (h − y)²."""
 
     @classmethod
     def around(cls, formulas: Sequence[Expr]) -> "Definitions":
@@ -42,7 +51,7 @@ class Definitions:
         # A letter that merely occurs may be a slope, unless the variables are known and it is not among them.
         groups = (divisors, used if variables else set())
         rows = [name for group in groups for name in "mNn" if name in group - variables]
-        return cls([], limits, rows[0] if rows else unused_name(*formulas, prefer="mnN"))
+        return cls([], limits, rows[0] if rows else unused_name(*formulas, prefer="mnN"), _implies_rows(formulas))
 
     def define(self, head: Sym | Apply, body: Expr | None) -> None:
         self.entries.append(Definition(head, body))
@@ -95,6 +104,13 @@ class Definitions:
             if kin and (old.indices or not isinstance(new, Sym)) and any(_has_letter_index(symbol) for symbol in kin):
                 raise Unclear("calculus.vector_argument", use=printing.text(use), name=old.name)
         return substitute(body, changes)
+
+
+def _implies_rows(formulas: Sequence[Expr]) -> bool:
+    """Not if a Σ with an index or a limit has no index in its terms either: it might really repeat one number."""
+    sums = nodes_of(Sum, *formulas)
+    plain = [total for total in sums if not free_indices(total.body) and total.index not in free_names(total.body)]
+    return bool(plain) and not any(total.index or total.high for total in plain)
 
 
 def _label(entry: Definition) -> str:

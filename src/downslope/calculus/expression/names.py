@@ -8,6 +8,7 @@ from downslope.calculus.expression.tree import Apply, Expr, Sum, Sym, contains, 
 
 MADE_UP = "#"
 """Begins the name of a value that is differentiated by, but that the writer gave no name."""
+DATA_LETTERS = frozenset("xy")
 INDEX_LETTERS = frozenset("ijklmn")
 """As a subscript, these count. Any other letter that no sum binds is a label, as in μ_x."""
 

@@ -9,6 +9,7 @@ from downslope.calculus.expression import printing
 from downslope.calculus.expression.definitions import Definition, Definitions
 from downslope.calculus.expression.errors import MAX_DEPTH, MAX_NODES, Unclear
 from downslope.calculus.expression.names import (
+    DATA_LETTERS,
     INDEX_LETTERS,
     MADE_UP,
     free_indices,
@@ -38,6 +39,7 @@ from downslope.calculus.expression.tree import (
 from downslope.messages import Message
 
 _MAX_LEVELS = 3 * MAX_DEPTH
+_VECTORS = (Sym("θ"), Sym("w"), Sym("β"))
 
 
 def written_out(
@@ -137,7 +139,12 @@ class _Writer:
         self.bound.append(total.index)
         body = self.write(total.body)
         self.bound.pop()
-        index = total.index or self._index_of(total, body)
+        if total.index is None and total.high is None and self._leaves_out_rows(total, body):
+            self.note(Message("calculus.read_rows"))
+            body = substitute(body, {Sym(name): Sym(name, row=(Sym("i"),)) for name in DATA_LETTERS})
+            index = "i"
+        else:
+            index = total.index or self._index_of(total, body)
         low, high = total.low, total.high
         if low is None or high is None:
             low, high = self.definitions.limits.get(index, (ONE, Sym(self.definitions.rows if index == "i" else "n")))
@@ -147,11 +154,23 @@ class _Writer:
             self.note(Message("calculus.read_as", written=written, meaning=meaning))
         return finished
 
+    def _counters(self, total: Sum, body: Expr) -> list[str]:
+        """The indices in `body` that `total` could run over."""
+        by = {name for node in nodes_of(Deriv, body) for name in free_names(node.var)}
+        free = [name for name in free_indices(body) if name not in self.bound and name in INDEX_LETTERS]
+        return [name for name in free if name not in by and Sym(name) != total.high]
+
+    def _leaves_out_rows(self, total: Sum, body: Expr) -> bool:
+        """As Σ (h − y)x does. So does Σ (h − y)xⱼ, whose j picks a feature and is not summed."""
+        used = [symbol for symbol, _ in symbols(body)]
+        has_rows = "i" in (*self.bound, *free_names(body)) or any(symbol.row for symbol in used)
+        if has_rows or not self.definitions.implies_rows:
+            return False
+        return Sym("y") in used or (any(each.name == "x" for each in used) and not self._counters(total, body))
+
     def _index_of(self, total: Sum, body: Expr) -> str:
         """The index of a Σ that names none: the one in its terms, and of several the one that goes with its limit."""
-        free = [name for name in free_indices(body) if name not in self.bound and name in INDEX_LETTERS]
-        by = {name for node in nodes_of(Deriv, body) for name in free_names(node.var)}
-        free = [name for name in free if name not in by and Sym(name) != total.high]
+        free = self._counters(total, body)
         if not free and total.high is None:
             raise Unclear("calculus.sum_of_what")
         if len(free) > 1:
@@ -188,6 +207,9 @@ class _Writer:
                 written = Deriv(point, written)
             return written
         written = self.write(body)
+        # In Octave's X′(Xθ − y) and θ′x, the prime is a transpose.
+        if written in _VECTORS or Sym("X") in dict(symbols(written)):
+            raise Unclear("calculus.matrix", sign=printing.text(Prime(body)))
         shapes = {(symbol.name, len(symbol.indices)) for symbol, _ in symbols(written)}
         likely = (each for each in (self.by, Sym("x")) if isinstance(each, Sym))
         by = next((each for each in likely if not shapes or (each.name, len(each.indices)) in shapes), None)

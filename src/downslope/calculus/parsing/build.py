@@ -8,7 +8,7 @@ from typing import Any
 from downslope.calculus.expression import printing
 from downslope.calculus.expression.errors import MAX_DEPTH, parse_error
 from downslope.calculus.expression.functions import FUNCTIONS
-from downslope.calculus.expression.names import has_name, unused_name
+from downslope.calculus.expression.names import DATA_LETTERS, has_name, unused_name
 from downslope.calculus.expression.tree import (
     ONE,
     ZERO,
@@ -105,6 +105,10 @@ class Builder:
             return self._dot_product(symbol, scripts[0], queue)
         own = symbol.name in self.notation.functions
         if after and not after.join and after.kind == "group" and after.atom.children[0] == "(":
+            may_have_row = symbol.name in DATA_LETTERS and not (own or scripts or symbol.row)
+            if may_have_row and inside(after.atom) == ["(", "i"]:  # x(i), as x⁽ⁱ⁾ comes out when it is copied
+                self.note(Message("calculus.read_as", written="x(i)", meaning="x⁽ⁱ⁾"))
+                return self.atoms.scripted(replace(symbol, row=(Sym("i"),)), queue.popleft().scripts)
             likely = symbol.name in _FUNCTION_LETTERS - self.notation.defined - self.notation.names
             names = [token.value for token in inside(after.atom) if isinstance(token.value, Sym)]
             # h(1 − h) is a product, whatever h is.

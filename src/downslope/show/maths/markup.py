@@ -101,7 +101,7 @@ def _escaped(text: str) -> str:
 def _markdown(prose: Prose) -> str:
     def part(piece: str | Formula | Code) -> str:
         if isinstance(piece, Code):
-            return f"`{piece.text}`" if re.fullmatch(r"[\w -]+", piece.text) else _escaped(piece.text)
+            return f"`{piece.text}`" if re.fullmatch(r"[\w :=-]+", piece.text) else _escaped(piece.text)
         return f"${_inert(piece)}$" if isinstance(piece, Formula) else _escaped(piece)
 
     return "".join(map(part, prose))

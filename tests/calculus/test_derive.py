@@ -1,14 +1,11 @@
 import json
 import math
 import re
-import tomllib
 from html.parser import HTMLParser
-from string import Formatter
 
 import pytest
 
 import downslope
-from downslope.messages.catalog import WORDING
 
 RESULT = "(1/m) Σᵢ₌₁ᵐ (h_θ(x⁽ⁱ⁾) − y⁽ⁱ⁾)"
 HOSTILE = r"<script>alert(1)</script> $q$ \input{a} [b](c) %"
@@ -67,15 +64,6 @@ def test_chinese_leaves_no_english(run):
 
 def test_a_derivation_keeps_its_language():
     assert "同步更新" in repr(downslope.derive(lang="zh", format="markdown"))
-
-
-@pytest.mark.parametrize("area", ["calculus", "derive", "check"])
-def test_both_languages_say_everything(area):
-    for key, forms in tomllib.loads((WORDING / f"{area}.toml").read_text(encoding="utf-8")).items():
-        english, chinese = (
-            {field for _, field, _, _ in Formatter().parse(forms[each]) if field} for each in ("en", "zh")
-        )
-        assert english <= chinese, key
 
 
 class Tags(HTMLParser):

@@ -7,7 +7,7 @@ import pytest
 import typer.main
 
 from downslope.calculus.deriving.problem import Problem
-from downslope.cli.app import app
+from downslope.cli.commands import app
 
 # Each differs from its default.
 DERIVE = {

@@ -8,10 +8,11 @@ import downslope
 from downslope.calculus.deriving import rules
 from downslope.calculus.deriving.derivation import differentiate, work_out
 from downslope.calculus.evaluation.arrays import evaluate
+from downslope.calculus.evaluation.compare import Comparer
 from downslope.calculus.evaluation.source import python
-from downslope.calculus.expression.functions import FUNCTIONS
+from downslope.calculus.expression.functions import FUNCTIONS, Function
 from downslope.calculus.expression.printing import text
-from downslope.calculus.expression.tree import ONE, ZERO, Add, Deriv, Mul, Pow, Sym, contains, walk
+from downslope.calculus.expression.tree import ONE, ZERO, Add, Call, Deriv, Mul, Pow, Sym, contains, walk
 from downslope.calculus.parsing.parser import parse
 
 X = Sym("x")
@@ -43,6 +44,11 @@ def test_each_function_has_the_right_value_and_derivative(name):
     derivation = downslope.derive(source)
     assert derivation.verified
     assert downslope.check(derivation.latex()).valid
+
+
+def test_a_functions_meaning_may_call_another_function(monkeypatch):
+    monkeypatch.setitem(FUNCTIONS, "gated", Function("gated", "0", meaning="sigmoid(2*u)*u"))
+    assert Comparer().difference(Call("gated", X), parse("x/(1 + exp(-2*x))")) is None
 
 
 @pytest.mark.parametrize(

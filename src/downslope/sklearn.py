@@ -58,9 +58,8 @@ class _Descent(BaseEstimator):  # type: ignore[misc]
         """The parameters, as `downslope.fit` names them."""
         keywords: dict[str, Any] = self.get_params(deep=False)
         keywords.pop("class_weight", None)
-        if not isinstance(intercept := keywords.pop("fit_intercept"), bool | np.bool_):
-            raise InputError("common.bad_choice", option="fit_intercept", value=str(intercept), choices=[True, False])
-        return {"loss": "logistic", **keywords, "intercept": bool(intercept)}
+        intercept = options.switch("fit_intercept", keywords.pop("fit_intercept"))
+        return {"loss": "logistic", **keywords, "intercept": intercept}
 
     def _usable(self, solve: Callable[..., Fit]) -> Fit:
         """The fit that was asked for or, with a warning, the nearest problem's that has one minimum."""

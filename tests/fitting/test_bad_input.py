@@ -71,3 +71,19 @@ def test_the_command_exits_with_status_2(run, arguments):
     result = run("fit", *arguments)
     assert (result.exit_code, result.stdout) == (2, "")
     assert "Error" in result.stderr
+
+
+@pytest.mark.parametrize("option", ["intercept", "standardize", "report_rows"])
+def test_text_is_not_taken_for_true(option):
+    with pytest.raises(downslope.InputError, match="True, False"):
+        downslope.fit([1, 2, 4], [1, 3, 2], **{option: "False"})
+
+
+def test_a_generator_of_paths_is_named_as_the_cause(tmp_path):
+    with pytest.raises(downslope.InputError, match="list of paths"):
+        downslope.fit(tmp_path.glob("*.csv"), target="y")
+
+
+@pytest.mark.parametrize("start", ["2，3", "theta0=2,theta1=3", "θ₁=3，θ₀=2", {"intercept": 2, "theta_1": 3}])
+def test_a_start_as_students_write_it(start):
+    assert downslope.fit([1, 2, 4], [1, 3, 2], start=start, rate=0.1, steps=0).theta.tolist() == [2, 3]

@@ -1,5 +1,7 @@
 """Inference against statsmodels, and the remarks on what would mislead."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -103,6 +105,17 @@ def test_a_driving_row_is_found_among_many(fault):
     cook = errors[31_337] ** 2 * leverage[31_337] / (4 * errors.var() * max(1 - leverage[31_337], 1e-12) ** 2)
     assert cook > 1 or fault == "lone flag"
     assert "One row drives the result: row 31337 " in remarks_of(X, y).replace(",", "")
+
+
+def test_two_slips_that_hide_each_other_are_named():
+    random = np.random.default_rng(2)
+    X = np.column_stack([random.uniform(0, 0.2, 120), np.arange(120) % 50 == 0])
+    X[[8, 70], 0] = 0.15
+    y = X @ [-40, 1] + random.normal(size=120)
+    y[70] = y[8]
+    assert remarks_of(X, y) == ""
+    X[[8, 70], 0] = 15
+    assert re.search(r"x1 rests on a few values far from the rest: row 8 .*row 70 ", remarks_of(X, y))
 
 
 def test_a_driving_row_is_named():

@@ -74,6 +74,12 @@ class Fit:
         return other
 
     @property
+    def theta(self) -> Floats:
+        """Where the descent ended, the intercept first. Under `standardize` it is in standardised units."""
+        theta: Floats = self.history.theta[-1].copy()
+        return theta
+
+    @property
     def dropped(self) -> dict[str, str]:
         """Why each column or term that takes no part was left out."""
         with speaking(self.lang):
@@ -215,7 +221,7 @@ class Fit:
             write_fit(self._scene(), path, rows, self.sources)
 
     def __repr__(self) -> str:
-        return f"<Fit of {self.target!r} on {len(self.names)} terms and {self.rows_used:,} rows: {self.status}>"
+        return f"<Fit of {self.target!r}, {self.rows_used:,} × {len(self.names):,}: {self.status}>"
 
     def _repr_html_(self) -> str:
         return self.summary().html

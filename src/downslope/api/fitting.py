@@ -91,11 +91,11 @@ def fit(
             settings=replace(settings, watch=watcher),
             start=start,
             degree=degree,
-            intercept=bool(intercept),
+            intercept=options.switch("intercept", intercept),
             std_errors=options.kind_of_errors(std_errors),
             threads=threads,
         )
-        check_outputs(report, report_rows, save)
+        check_outputs(report, options.switch("report_rows", report_rows), save)
         options.check_reading(reading, fit.__kwdefaults__ or ())
         if holdout is not None:
             options.share("holdout", holdout, 0.2)

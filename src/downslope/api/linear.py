@@ -107,7 +107,8 @@ def _fit_of(solution: Solution, request: Request, origin: Origin, first: Quadrat
 
 
 def _start(terms: Terms, request: Request) -> Floats:
-    return options.start_vector(request.start, ["intercept", *terms.names] if terms.intercept else terms.names)
+    names = ["intercept", *terms.names] if terms.intercept else terms.names
+    return options.start_vector(request.start, names, first_theta=0 if terms.intercept else 1)
 
 
 def _only_steers(terms: Terms, request: Request) -> bool:

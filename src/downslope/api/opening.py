@@ -77,6 +77,8 @@ def origin_of(table: "Table") -> Origin:
 
 
 def _array(data: Data) -> Opened:
+    if isinstance(data.X, Iterator):  # a generator, or an open file
+        raise InputError("fit.not_data", kind=type(data.X).__name__)
     options.refuse_for_arrays(data.columns | data.reading)
     numbers, y = arrays.matrix(data.X), data.y
     if y is None:

@@ -1,6 +1,8 @@
 """Checks on the options of a descent, made before any data is read."""
 
 import math
+import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
 from numbers import Integral, Real
@@ -27,6 +29,13 @@ def whole(option: str, value: Any, least: int, most: int = 2**63 - 1) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
         key = "fit.not_whole" if most < 2**63 - 1 else "fit.not_whole_from"
         raise InputError(key, option=option, value=repr(value), least=least, most=most)
+
+
+def switch(option: str, value: Any) -> bool:
+    """Text such as "False" would otherwise count as true."""
+    if not isinstance(value, int | np.bool_) or value not in (0, 1):
+        raise InputError("common.bad_choice", option=option, value=repr(value), choices=[True, False])
+    return bool(value)
 
 
 def _is_finite(value: Any) -> bool:
@@ -100,7 +109,7 @@ def descent_settings(
         if value is not None and not applies:
             raise InputError("fit.needs_method", option=option, method=method, wanted=wanted)
     batch_size = batch_size or Settings.batch_size
-    return Settings(method, rate, steps, min_decrease, bool(standardize), tol, seed or 0, batch_size)
+    return Settings(method, rate, steps, min_decrease, switch("standardize", standardize), tol, seed or 0, batch_size)
 
 
 def read_start(start: Start) -> dict[str, float] | list[float]:
@@ -108,7 +117,8 @@ def read_start(start: Start) -> dict[str, float] | list[float]:
     try:
         given: Any = start
         if isinstance(start, str):
-            given = dict(map(_name_and_value, start.split(","))) if "=" in start else start.split(",")
+            parts = re.split("[,，]", start)
+            given = dict(map(_name_and_value, parts)) if "=" in start else parts
         named = isinstance(given, Mapping)
         values = [float(value) for value in (given.values() if named else np.ravel(given))]
     except (TypeError, ValueError):
@@ -123,8 +133,10 @@ def _name_and_value(text: str) -> tuple[str, str]:
     return name.strip(), value
 
 
-def start_vector(start: Start | None, names: Sequence[str], default: float = 0.0) -> Floats:
-    """One value for each name. A start by name may leave some out."""
+def start_vector(
+    start: Start | None, names: Sequence[str], default: float = 0.0, first_theta: int | None = None
+) -> Floats:
+    """One value for each name. A start by name may leave some out, or call them θ₀, θ₁, … from `first_theta` on."""
     if start is None:
         return np.full(len(names), default)
     values = read_start(start)
@@ -132,10 +144,19 @@ def start_vector(start: Start | None, names: Sequence[str], default: float = 0.0
         if len(values) != len(names):
             raise InputError("fit.start_length", count=len(names), names=first_few(names), given=len(values))
         return np.array(values)
-    for name in values:
-        if name not in names:
-            raise InputError("fit.start_name", name=str(name), hint=unknown_name(str(name), names))
-    return np.array([values.get(name, default) for name in names])
+    vector = np.full(len(names), default)
+    for name, value in values.items():
+        vector[_place(str(name), names, first_theta)] = value
+    return vector
+
+
+def _place(name: str, names: Sequence[str], first_theta: int | None) -> int:
+    if name in names:
+        return names.index(name)
+    numbered = re.fullmatch(r"(?:theta|θ)_?(\d{1,6})", unicodedata.normalize("NFKC", name))
+    if numbered and first_theta is not None and 0 <= int(numbered[1]) - first_theta < len(names):
+        return int(numbered[1]) - first_theta
+    raise InputError("fit.start_name", name=name, hint=unknown_name(name, names))
 
 
 def objective(
@@ -155,4 +176,6 @@ def objective(
     with_l1 = ["auto", *(name for name, each in TEXTBOOK.items() if each.allows_l1)]
     if l1 and method not in with_l1:
         raise InputError("fit.needs_method", option="l1", method=method, wanted=with_l1)
-    return Objective(loss, float(l1 or 0), float(l2 or 0), bool(raw_penalty), threshold and float(threshold))
+    return Objective(
+        loss, float(l1 or 0), float(l2 or 0), switch("raw_penalty", raw_penalty), threshold and float(threshold)
+    )

@@ -22,6 +22,7 @@ _VARIANCE_ROWS = 2000  # enough to show a ratio that matters; a longer input len
 _CHI_SQUARED = 12.0  # one degree of freedom, p = 0.0005: a remark should not appear by chance
 _NOTABLE_RATIO = 1.2
 _NOTABLE_CORRELATION = 0.3
+_FEW_ROWS, _NEARLY_ALL = 5, 0.95
 
 
 def sample_size(width: int) -> int:
@@ -113,6 +114,23 @@ def _driving_row(sample: _Sample, variance: float, locate: Callable[[int], Messa
     return Message("remarks.driving_row", place=locate(int(sample.block.positions[row])))
 
 
+def _outlying_values(sample: _Sample, locate: Callable[[int], Message]) -> Message | None:
+    """A few rows that hold nearly all of a column's variation. They vouch for each other, so Cook's misses them."""
+    basis, moments = sample.squared.basis, sample.squared.moments
+    columns = basis.terms.powers[0]
+    reach = (moments.high - moments.low)[:-1] * basis.scale[:-1]
+    for column in np.flatnonzero(reach**2 > moments.spreads[columns] ** 2 * moments.rows / _FEW_ROWS * _NEARLY_ALL):
+        values = sample.block.numbers[:, column].astype(np.float64) * basis.scale[column]
+        squares = (values - np.median(values)) ** 2
+        farthest = np.argsort(-squares)[:_FEW_ROWS]
+        rest = squares.sum() - squares[farthest].sum()
+        is_flag = np.count_nonzero(squares) <= len(values) / 2  # mostly one value, so the rare others are its point
+        if columns[column] in sample.squared.factor.kept and not is_flag and rest < (1 - _NEARLY_ALL) * squares.sum():
+            places = [locate(int(sample.block.positions[row])) for row in sorted(farthest) if squares[row] > rest]
+            return Message("remarks.outlying_values", name=basis.terms.numeric_names[column], places=places)
+    return None
+
+
 def diagnose(squared: SquaredCost, outcome: Outcome, robust: bool, locate: Callable[[int], Message]) -> list[Message]:
     moments, count = squared.moments, len(squared.factor.kept)
     if not count or moments.rows < max(2 * count, 6):
@@ -130,9 +148,12 @@ def diagnose(squared: SquaredCost, outcome: Outcome, robust: bool, locate: Calla
             return remark
         return Message("remarks.on_a_sample", remark=remark, count=len(seen.block))
 
+    driving = _driving_row(sample, 2 * outcome.cost * moments.weight / (moments.rows - count), locate)
+    if not driving and len(block) >= 10 * _FEW_ROWS:
+        driving = _outlying_values(sample, locate)
     found = [
         None if robust else seen_in(few, _unequal_variance(few)),
         seen_in(sample, _serial_correlation(sample, len(block) == moments.rows)),
-        seen_in(sample, _driving_row(sample, 2 * outcome.cost * moments.weight / (moments.rows - count), locate)),
+        seen_in(sample, driving),
     ]
     return [remark for remark in found if remark]

@@ -129,7 +129,7 @@ def test_presets_standardising_and_the_race(visit, line):
     assert_same_steps(page, fit(*line, standardize=True, **chosen(page)).history, at_least=5)
     ring = page.locator(".contour").last.bounding_box()
     assert ring["width"] == pytest.approx(ring["height"], rel=0.03)
-    for preset, words in {"slow": "still on its way", "good": "reaches the minimum", "diverging": "diverges"}.items():
+    for preset, words in {"slow": "still on its way", "good": "close to the minimum", "diverging": "diverges"}.items():
         page.click(f"[data-preset={preset}]")
         assert words in page.inner_text("#endings .batch")
 
@@ -177,6 +177,15 @@ def test_a_diverged_run(visit, line):
     assert page.evaluate("descent.limit") == pytest.approx(result.max_stable_rate, rel=1e-9)
     assert "diverges" in page.inner_text("#endings")
     assert page.locator(".equation").count() == 0
+
+
+def test_a_violent_divergence_opens_at_its_start(visit, line):
+    with pytest.warns(ConvergenceWarning):
+        page = visit(fit(*line, hypothesis="a*x^b", start=[1, 0.5], rate=0.1))
+    assert page.input_value("#step") == "0"
+    assert "The cross is the minimum" in page.inner_text("#map .note")
+    page.click("[data-preset=good]")
+    assert page.input_value("#step") == page.get_attribute("#step", "max") != "0"
 
 
 def test_every_start_leads_into_its_own_valley(visit):

@@ -7,7 +7,7 @@ from matplotlib import pyplot
 from matplotlib.contour import ContourSet
 from numpy.testing import assert_allclose, assert_array_equal
 
-from downslope import InputError, fit, load
+from downslope import ConvergenceWarning, InputError, fit, load
 
 
 @pytest.fixture
@@ -93,3 +93,31 @@ def test_refusals(ax, line, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     with pytest.raises(InputError, match="pip install matplotlib"):
         result.plot()
+
+
+def test_runs_on_one_axes_can_be_told_apart(ax, line):
+    for rate in (0.01, 0.1):
+        fit(*line, rate=rate, steps=50, standardize=True).plot("cost", ax)
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["batch, α = 0.01", "batch, α = 0.1"]
+    assert ax.lines[0].get_color() != ax.lines[1].get_color()
+
+
+def test_contours_follow_the_curved_valley_of_a_power_law(ax):
+    x = np.linspace(170, 230, 30)
+    y = 0.014 * x**2.4 + 300 * np.sin(x)
+    fit(x, y, hypothesis="a*x^b", start=[30, 0.9]).plot("contours", ax)
+    rings = next(each for each in ax.collections if isinstance(each, ContourSet) and not each.filled)
+    for level, (ring, *_) in zip(rings.levels[:6], rings.allsegs, strict=False):
+        a, b = ring.T[:, :, None]
+        assert_allclose(np.mean((a * x**b - y) ** 2, axis=1) / 2, level, rtol=0.25)
+
+
+def test_a_violent_divergence_leaves_the_rows_and_the_valley_in_sight(ax, line):
+    with pytest.warns(ConvergenceWarning):
+        result = fit(*line, rate=1000)
+    result.plot("fit", ax)
+    assert "far off this picture" in ax.texts[0].get_text()
+    assert np.ptp(ax.get_ylim()) < 2 * np.ptp(line[1])
+    ax.clear()
+    result.plot("contours", ax)
+    assert np.abs([ax.get_xlim(), ax.get_ylim()]).max() < 30 < np.abs(ax.lines[0].get_xydata()).max()

@@ -20,13 +20,16 @@ from downslope.show.layout import number
 from downslope.tables.schema import Block
 
 _CURVE_POINTS, _PATH_POINTS = 160, 500
+_HUGE = 1e300  # an axis that reached further would overflow
+
+Role = Literal["data", "fit", "flag", "path", "trail", "end", "guide"]
 
 
 class Mark(NamedTuple):
     """Dots, a line, or level rules at each y. The role chooses the colour."""
 
     kind: Literal["dots", "line", "rules"]
-    role: Literal["data", "fit", "flag", "path", "trail", "end", "guide"]
+    role: Role
     x: Any
     y: Any
 
@@ -56,22 +59,24 @@ def thinned(count: int, most: int = _PATH_POINTS) -> Indices:
 
 
 def cost_chart(histories: list[History]) -> Chart:
-    marks = []
+    role: Role = "trail" if len(histories) > 3 else "path"
+    marks, notes = [], []
     for history in histories:
         places = thinned(len(history.step), max(_PATH_POINTS // len(histories), 30))
-        places = places[np.abs(history.cost[places]) < 1e300]
-        marks.append(
-            Mark("line", "trail" if len(histories) > 3 else "path", history.step[places], history.cost[places])
-        )
+        places = places[np.abs(history.cost[places]) < _HUGE]
+        marks.append(Mark("line", role, history.step[places], history.cost[places]))
+    if len(histories) == 1 and not abs(histories[0].cost[-1]) < _HUGE:
+        notes.append(words("overflow", step=int(histories[0].step[-1])))
     costs = np.concatenate([mark.y for mark in marks])
     log = bool(np.any(costs > 0) and costs.min() >= 0)
-    if log and not costs.all():  # a cost of exactly 0 is drawn at the foot of the scale
+    if log and not costs.all():
         foot = min(costs[costs > 0].min(), 1e-16 * costs.max())
         marks = [mark._replace(y=np.maximum(mark.y, foot)) for mark in marks]
+        notes.append(words("zero_cost"))
     if len(marks) == 1 and len(costs) <= 30:
         marks.append(marks[0]._replace(kind="dots"))
-    note = words("zero_cost") if log and not costs.all() else ""
-    return Chart(words("cost_title"), words("step"), words("log_cost" if log else "cost"), marks, note, log, None, True)
+    y_label = words("log_cost" if log else "cost")
+    return Chart(words("cost_title"), words("step"), y_label, marks, " ".join(notes), log=log, whole_x=True)
 
 
 @dataclass(frozen=True)
@@ -135,40 +140,43 @@ class Scene:
         return Block(x, np.empty((len(x), 0), np.int32), np.ones(len(x)), None, range(len(x)))
 
     @cached_property
-    def _values(self) -> tuple[Floats, Floats]:
-        """h and y of the sample."""
+    def _h(self) -> Floats:
         assert self.rows is not None
-        return self.record.model.predict(self.rows), self.rows.target.astype(float)
+        return self.record.model.predict(self.rows)
+
+    @cached_property
+    def _y(self) -> Floats:
+        assert self.rows is not None
+        return self.rows.target.astype(float)
 
     def _dots(self, x: Floats, y: Floats) -> list[Mark]:
         """Under Huber's loss, the rows beyond the threshold stand out."""
-        h, target = self._values
-        is_far = np.abs(target - h) > (self.record.objective.threshold or np.inf)
+        is_far = np.abs(self._y - self._h) > (self.record.objective.threshold or np.inf)
         return [Mark("dots", "data", x[~is_far], y[~is_far]), Mark("dots", "flag", x[is_far], y[is_far])]
 
     def fit_chart(self) -> Chart | None:
         record, sweep = self.record, self.sweep
-        title = words("fit_title" if self.is_a_fit else "last_title")
         if sweep is not None:
-            curve = record.response(record.model.predict(self.designed(sweep)))
-            marks, y_range = [Mark("line", "fit", sweep.numbers[:, 0], curve)], None
-            if self.source_rows is not None:
-                y = self._values[1]
-                marks[:0] = self._dots(self.source_rows.numbers[:, 0].astype(float), y)
-                y_range = None if self.is_a_fit or not np.ptp(y) else (y.min() - np.ptp(y), y.max() + np.ptp(y))
-            return Chart(title, self.x_label, self.y_label, marks, y_range=None if self.is_logistic else y_range)
-        if self.rows is None:
+            x, h = sweep.numbers[:, 0], record.model.predict(self.designed(sweep))
+            dots = [] if self.source_rows is None else self._dots(self.source_rows.numbers[:, 0].astype(float), self._y)
+            x_label, note = self.x_label, ""
+        elif self.rows is not None:
+            x = h = np.linspace(self._h.min(), self._h.max(), _CURVE_POINTS)
+            dots = self._dots(self._h, self._y)
+            across = "score" if self.is_logistic else "predicted"
+            x_label, note = words(across), words(f"{across}_note")
+        else:
             return None
-        h, y = self._values
-        across = np.linspace(h.min(), h.max(), _CURVE_POINTS)
-        marks = [*self._dots(h, y), Mark("line", "fit", across, record.response(across))]
-        x_label, note = ("score", "score_note") if self.is_logistic else ("predicted", "predicted_note")
-        return Chart(title, words(x_label), self.y_label, marks, words(note))
+        title = words("fit_title" if self.is_a_fit else "last_title")
+        chart = Chart(title, x_label, self.y_label, [*dots, Mark("line", "fit", x, record.response(h))], note)
+        if self.is_a_fit or self.is_logistic or not dots or not np.ptp(self._y):
+            return chart
+        return _kept_to_the_rows(chart, self._y)
 
     def residual_chart(self) -> Chart | None:
         if self.rows is None:
             return None
-        h, y = self._values
+        h, y = self._h, self._y
         zero = Mark("rules", "guide", [], [0.0])
         if self.is_logistic:  # single residuals of two labels form two lines, whatever the fit
             chance, share, counts = _binned(self.record.response(h), y)
@@ -176,7 +184,8 @@ class Scene:
             marks = [zero, *(Mark("line", "guide", chance, side * reach) for side in (1, -1))]
             marks.append(Mark("dots", "fit", chance, share - chance))
             return Chart(words("binned_title"), words("chance"), words("mean_residual"), marks, words("binned_note"))
-        marks, note = [zero, *self._dots(h, y - h)], words("residual_note")
+        marks = [zero, *self._dots(h, y - h)]
+        note = words("residual_note")
         if threshold := self.record.objective.threshold:
             marks.append(Mark("rules", "flag", [], [-threshold, threshold]))
             note = words("huber_note", threshold=number(threshold, 4))
@@ -186,10 +195,10 @@ class Scene:
         """Whether errors look normal or, for two labels, whether the chances come true."""
         if self.rows is None or len(self.rows) < 5:
             return None
-        h, y = self._values
+        h, y = self._h, self._y
         if self.is_logistic:
-            chance, share, _ = _binned(self.record.response(h), y)
-            marks = [Mark("line", "guide", [0, 1], [0, 1]), Mark("dots", "fit", chance, share)]
+            groups = _binned(self.record.response(h), y)
+            marks = [Mark("line", "guide", [0, 1], [0, 1]), Mark("dots", "fit", groups.chance, groups.share)]
             return Chart(words("calibration_title"), words("chance"), words("share"), marks, words("calibration_note"))
         weights = 1 if self.rows.weights is None else self.rows.weights / self.rows.weights.mean()
         errors = np.sort((y - h) * np.sqrt(weights))
@@ -200,8 +209,30 @@ class Scene:
         return Chart(words("normal_title"), words("normal_quantile"), words("residual"), marks, words("normal_note"))
 
 
-def _binned(chances: Floats, labels: Floats) -> tuple[Floats, Floats, Floats]:
-    """Groups of rows with like chances: their mean chance, their share of the second label, and their size."""
+def _kept_to_the_rows(chart: Chart, y: Floats) -> Chart:
+    """A line that has run away must not flatten the rows. Where none of it is near them, a note says where it is."""
+    *dots, line = chart.marks
+    spread = np.ptp(y)
+    low, high = y.min() - spread, y.max() + spread
+    if np.any((line.y >= low) & (line.y <= high)) or line.y.min() < low < high < line.y.max():
+        near = np.clip(line.y, low - 100 * spread, high + 100 * spread)  # or rounding it for the page would move it
+        return chart._replace(marks=[*dots, line._replace(y=near)], y_range=(low, high))
+    if np.isfinite(line.y).all():
+        note = words("far_line", low=number(line.y.min(), 3), high=number(line.y.max(), 3))
+    else:
+        note = words("no_line")
+    return chart._replace(marks=dots, note=note)
+
+
+class _Groups(NamedTuple):
+    """For each group of rows: its mean chance, its share of the second label, and its size."""
+
+    chance: Floats
+    share: Floats
+    size: Floats
+
+
+def _binned(chances: Floats, labels: Floats) -> _Groups:
+    """Rows with like chances, in about √m groups."""
     groups = np.array_split(np.argsort(chances, kind="stable"), max(1, min(int(len(chances) ** 0.5), 20)))
-    chance, share, count = np.array([(chances[rows].mean(), labels[rows].mean(), len(rows)) for rows in groups]).T
-    return chance, share, count
+    return _Groups(*np.array([(chances[rows].mean(), labels[rows].mean(), len(rows)) for rows in groups]).T)

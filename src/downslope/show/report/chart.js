@@ -54,9 +54,13 @@ function ticks([low, high], most, least = 0) {
 
 /** On a scale of exponents. Within a decade or two, powers of ten alone would be too few. */
 function logTicks([low, high], most) {
-  if (high - low < 1) return ticks([10 ** low, 10 ** high], most).map(([value, label]) => [Math.log10(value), label]);
+  const decades = high - low;
+  if (decades < 0.7) {
+    return ticks([10 ** low, 10 ** high], most + 1).map(([value, label]) => [Math.log10(value), label]);
+  }
   const powers = ticks([Math.floor(low), high], most, 1).map(([power]) => power);
-  const values = high - low < 2.5 ? powers.flatMap((power) => [power, power + Math.log10(3)]) : powers;
+  const multiples = decades < 1.5 ? [1, 2, 5] : decades < 2.5 ? [1, 3] : [1];
+  const values = powers.flatMap((power) => multiples.map((multiple) => power + Math.log10(multiple)));
   return values.filter((value) => value >= low && value <= high).map((value) => [value, written(10 ** value, 2, 1e4)]);
 }
 

@@ -2,9 +2,13 @@
 
 const CONTOUR_LEVELS = 12;
 
-/** Closed loops of [x, y] around the ground below each level, highest first. `box` is [[left, right], [low, high]]. */
+const between = ([low, high], share) => low + (high - low) * share;
+
+/**
+ * Each level, highest first, with the closed loops of [x, y] around the ground below it. `box` is
+ * [[left, right], [low, high]]. `valley` is null, or a straight one's floor as {x, y, tilt}, or "curved".
+ */
 function contours(costAt, box, cells, valley) {
-  const between = ([low, high], share) => low + (high - low) * share;
   const height = (x, y) => {
     const cost = costAt(x, y);
     return Number.isNaN(cost) ? Number.MAX_VALUE : clamp(cost, -Number.MAX_VALUE, Number.MAX_VALUE);
@@ -18,23 +22,44 @@ function contours(costAt, box, cells, valley) {
   const levels = new Set(probes.length ? shares.map((share) => probes[Math.floor(share * probes.length)]) : []);
 
   // The grid reaches past the box, so that the loops close out of sight.
-  const outwards = (i) => (i - 2) / (cells - 4);
-  let place = (i, j) => [between(box[0], outwards(i)), between(box[1], outwards(j))];
-  if (valley) {
+  const outwards = range(cells + 1).map((i) => (i - 2) / (cells - 4));
+  const [left, right] = box[0];
+  // A factor, such as a in a·xᵇ, changes the cost fastest near 0.
+  const isFactor = valley === "curved" && left * right > 0;
+  const xs = outwards.map((share) => (isFactor ? left * (right / left) ** share : between(box[0], share)));
+  const ys = xs.map((x) => {
+    if (!valley) return outwards.map((share) => between(box[1], share));
     // A grid that runs along a narrow valley, and is finest on its floor, misses none of it.
-    const floor = (x) => valley.y + valley.tilt * (x - valley.x);
-    const reach = 1.3 * Math.max(...box[0].flatMap((x) => box[1].map((y) => Math.abs(y - floor(x)))));
-    place = (i, j) => {
-      const x = between(box[0], outwards(i));
-      return [x, floor(x) + reach * ((2 * j) / cells - 1) ** 3];
-    };
-  }
+    const { floor, below, above } = valley === "curved" ? curvedFloor(height, box, x) : straightFloor(valley, box, x);
+    return range(cells + 1)
+      .map((j) => ((2 * j) / cells - 1) ** 3)
+      .map((share) => floor + share * (share < 0 ? below : above));
+  });
   const nodes = range((cells + 1) ** 2).map((index) => {
     const [i, j] = [index % (cells + 1), Math.floor(index / (cells + 1))];
-    const [x, y] = place(i, j);
+    const [x, y] = [xs[i], ys[i][j]];
     return { x, y, cost: i % cells && j % cells ? height(x, y) : Number.MAX_VALUE };
   });
-  return [...levels].map((level) => loopsBelow(level, nodes, cells + 1));
+  return [...levels].map((level) => ({ level, loops: loopsBelow(level, nodes, cells + 1) }));
+}
+
+/** The valley's floor at `x`, and how far below and above it the grid must reach. */
+function straightFloor(valley, box, x) {
+  const floorAt = (at) => valley.y + valley.tilt * (at - valley.x);
+  const reach = 1.3 * Math.max(...box[0].flatMap((side) => box[1].map((y) => Math.abs(y - floorAt(side)))));
+  return { floor: floorAt(x), below: reach, above: reach };
+}
+
+/** Likewise, by ever finer scans. */
+function curvedFloor(height, [, [low, high]], x) {
+  let floor = (low + high) / 2;
+  for (let gap = (high - low) / 8, scan = 0; scan < 5; gap /= 4, scan++) {
+    const tried = range(9).map((i) => clamp(floor + (i - 4) * gap, low, high));
+    const costs = tried.map((y) => height(x, y));
+    floor = tried[costs.indexOf(Math.min(...costs))];
+  }
+  const margin = 0.2 * (high - low);
+  return { floor, below: floor - low + margin, above: high - floor + margin };
 }
 
 function loopsBelow(level, nodes, side) {

@@ -9,7 +9,9 @@ import numpy as np
 
 from downslope.descent.loop import Status
 from downslope.messages import Message, plain
+from downslope.results.record import Record
 from downslope.results.terrain import Terrain, View
+from downslope.rows.doubled import Floats
 from downslope.rows.sampling import spread_out
 from downslope.show import summary
 from downslope.show.charts import Scene, cost_chart
@@ -21,11 +23,19 @@ _MOST_REMARKS, _LONGEST_TEXT = 40, 600
 
 
 def fit_report(scene: Scene, derivation: str, with_rows: bool, sources: Sequence[str]) -> Report:
-    record, is_loaded = scene.record, scene.is_loaded
+    record = scene.record
+    is_loaded = scene.is_loaded
     scene = scene if with_rows else replace(scene, sample=None)
     charts = [scene.fit_chart(), None if is_loaded else cost_chart([scene.history])]
     charts += [scene.residual_chart(), scene.shape_chart()] if scene.is_a_fit else []
     playground = _playground(scene, scene.terrain) if scene.terrain else None
+    if scene.terrain and playground:
+        introduction = _introduction(scene.record, scene.terrain)
+    else:
+        introduction = say("no_playground_loaded" if is_loaded else "no_playground")
+    statistics = summary.statistics(record)
+    if record.objective.is_least_squares:
+        statistics.append(say("cost_meaning"))
     if scene.rows is None:
         privacy = say("loaded" if is_loaded else "no_rows")
     else:
@@ -42,12 +52,12 @@ def fit_report(scene: Scene, derivation: str, with_rows: bool, sources: Sequence
         equation=_equation(scene) if scene.is_a_fit else [],
         caution="" if scene.is_a_fit else str(Message("summary.last_values")),
         table=replace(table, rows=[[_cut(plain(name)), *cells] for name, *cells in table.rows]),
-        statistics=summary.statistics(record),
+        statistics=statistics,
         remarks=_shareable(remarks, sources),
         notes=_shareable([plain(str(note)) for note in record.notes], sources),
         privacy=privacy,
         charts=list(filter(None, charts)),
-        introduction=_introduction(scene) if playground else say("no_playground" + "_loaded" * is_loaded),
+        introduction=introduction,
         playground=playground,
         derivation=derivation,
     )
@@ -75,13 +85,13 @@ def _equation(scene: Scene) -> list[str]:
     return [_cut(line, 4 * _LONGEST_TEXT) for line in lines]
 
 
-def _introduction(scene: Scene) -> str:
-    terrain, record = scene.terrain, scene.record
-    assert terrain
+def _introduction(record: Record, terrain: Terrain) -> str:
     count = record.rows_used if terrain.bowl or terrain.rows is None else len(terrain.rows)
     source = "on_moments" if terrain.bowl else "on_all_rows" if count == record.rows_used else "on_a_sample"
     sentences = [say("invitation"), say(source, count=count)]
-    if len(record.names) + record.has_intercept - len(record.dropped.keys() & set(record.names)) > len(terrain.names):
+    terms = sum(name not in record.dropped for name in record.names)
+    parameters = terms + 1 if record.has_intercept else terms
+    if parameters > len(terrain.names):
         sentences.append(say("some_parameters", count=len(terrain.names)))
     return str(Message("playground.gap")).join(sentences)
 
@@ -93,9 +103,8 @@ def view_json(view: View) -> dict[str, Any]:
     return view._asdict() | {"inverse": inverse}
 
 
-def _inputs(terrain: Terrain, block: Block, is_exact: bool) -> dict[str, Any]:
-    """What the page needs to predict these rows."""
-    kept: Callable[[Any], Any] = np.asarray if is_exact else for_drawing
+def _inputs(terrain: Terrain, block: Block, kept: Callable[[Any], Any]) -> dict[str, Any]:
+    """What the page needs to predict these rows, passed through `kept`, which may round it."""
     if hypothesis := terrain.record.hypothesis:
         return {"columns": kept(block.numbers[:, hypothesis.places].astype(float))}
     level, columns = terrain.tangent(block)
@@ -103,15 +112,17 @@ def _inputs(terrain: Terrain, block: Block, is_exact: bool) -> dict[str, Any]:
 
 
 def _playground(scene: Scene, terrain: Terrain) -> dict[str, Any] | None:
-    record, history, rows, formula = scene.record, scene.history, terrain.rows, None
-    start, is_textbook = history.theta[0, terrain.places], record.method in ("batch", "momentum")
+    record, history = scene.record, scene.history
+    is_textbook = record.method in ("batch", "momentum")
+    start = history.theta[0, terrain.places]
+    formula = None
     if hypothesis := record.hypothesis:
         formula = formula_json(hypothesis.expr, hypothesis.parameters, hypothesis.features, terrain.point, len(start))
         if formula is None:
             return None
-        if np.allclose(start, terrain.views["raw"].anchor, rtol=0.05, atol=0) and not is_textbook:
-            start = 0.6 * start  # the search for a start has left no way to go
-    data = {
+        if not is_textbook:
+            start = _start_to_play_from(start, terrain.views["raw"].anchor)
+    return {
         "kind": "moments" if terrain.bowl else "rows",
         "names": [_cut(plain(name), 80) for name in terrain.names],
         "has_intercept": record.has_intercept,
@@ -130,21 +141,46 @@ def _playground(scene: Scene, terrain: Terrain) -> dict[str, Any] | None:
         "steps": record.steps if is_textbook else None,
         "x_label": _cut(scene.x_label) if record.source.features else "",
         "y_label": _cut(scene.y_label),
-        **dict.fromkeys(("rows", "sweep", "means")),
+        "rows": _rows(scene, terrain),
+        "sweep": _sweep(scene, terrain),
+        "means": _means_and_spreads(scene, terrain),
     }
-    if not hypothesis and not scene.is_logistic and len(start) > record.has_intercept:
-        to_standard = terrain.views["raw"].map
-        data["means"] = np.column_stack([to_standard[0] * record.has_intercept, np.diag(to_standard)]).tolist()
-    if scene.sweep is not None:
-        x = for_drawing(scene.sweep.numbers[:, 0])
-        data["sweep"] = {"x": x, **_inputs(terrain, scene.designed(scene.sweep), False)}
-    if rows is not None:
-        carried = _inputs(terrain, rows, not terrain.bowl)
-        carried["y"] = for_drawing(rows.target) if terrain.bowl else rows.target.astype(float)
-        if not terrain.bowl:
-            weights = np.ones(len(rows)) if rows.weights is None else rows.weights.astype(float)
-            carried["weights"] = weights / weights.sum()
-        if scene.sweep is not None and (source := scene.source_rows) is not None:
-            carried["x"] = for_drawing(source.numbers[spread_out(len(source), len(rows)), 0])
-        data["rows"] = carried
-    return data
+
+
+def _start_to_play_from(start: Floats, end: Floats) -> Floats:
+    """The search for a hypothesis's start may leave no way to go, or one so long that the end is lost in a corner."""
+    is_there = np.allclose(start, end, rtol=0.05, atol=0)
+    is_far = np.any(np.abs(start) > 10 * np.abs(end))
+    return 0.8 * end if is_there or is_far else start
+
+
+def _means_and_spreads(scene: Scene, terrain: Terrain) -> Floats | None:
+    """Of each column, where the page can draw one term's own line."""
+    has_intercept = scene.record.has_intercept
+    has_a_term = len(terrain.names) > (1 if has_intercept else 0)
+    if scene.record.hypothesis or scene.is_logistic or not has_a_term:
+        return None
+    to_standard = terrain.views["raw"].map
+    means = to_standard[0] if has_intercept else np.zeros(len(to_standard))
+    return np.column_stack([means, np.diag(to_standard)])
+
+
+def _sweep(scene: Scene, terrain: Terrain) -> dict[str, Any] | None:
+    if scene.sweep is None:
+        return None
+    return {"x": for_drawing(scene.sweep.numbers[:, 0]), **_inputs(terrain, scene.designed(scene.sweep), for_drawing)}
+
+
+def _rows(scene: Scene, terrain: Terrain) -> dict[str, Any] | None:
+    rows = terrain.rows
+    if rows is None:
+        return None
+    if terrain.bowl:  # the cost comes from the moments, so the rows are only drawn
+        carried = _inputs(terrain, rows, for_drawing) | {"y": for_drawing(rows.target)}
+    else:
+        weights = np.ones(len(rows)) if rows.weights is None else rows.weights.astype(float)
+        carried = _inputs(terrain, rows, np.asarray)
+        carried |= {"y": rows.target.astype(float), "weights": weights / weights.sum()}
+    if scene.sweep is not None and (source := scene.source_rows) is not None:
+        carried["x"] = for_drawing(source.numbers[spread_out(len(source), len(rows)), 0])
+    return carried

@@ -56,6 +56,7 @@ class MapPanel extends Panel {
     const { play } = this;
     const [xLabel, yLabel = say("cost")] = play.pair.map((j) => this.label(j));
     const costAt = (...values) => play.problem.value(play.onMap(...values));
+    let rings = [];
     if (play.pair.length === 1) {
       const x = across(box[0], 300);
       const y = x.map((value) => costAt(value));
@@ -63,10 +64,12 @@ class MapPanel extends Panel {
       this.add("line", "fit", x, y, this.ground);
     } else {
       const spans = box.map(([low, high]) => high - low);
-      this.isEqual = equal ?? Math.max(...spans) <= 10 * Math.min(...spans);
+      // A hypothesis may rise steeply, so that any room added for the sake of equal scales would be all wall.
+      this.isEqual = equal ?? Math.max(...spans) <= (play.isHypothesis ? 1.3 : 10) * Math.min(...spans);
       this.open({ x: box[0], y: box[1], xLabel, yLabel, equal: this.isEqual, grid: false });
       const cells = 2 * Math.round(clamp(Math.sqrt(1e7 / play.work), 44, 100) / 2);
-      for (const loops of contours(costAt, [this.plot.x, this.plot.y], cells, play.valley())) {
+      rings = contours(costAt, [this.plot.x, this.plot.y], cells, play.valley());
+      for (const { loops } of rings) {
         const d = loops.map((loop) => `${MARKS.line(this.plot, ...transposed(loop))}Z`).join("");
         draw(this.ground, "path", { class: "contour", d });
       }
@@ -77,6 +80,8 @@ class MapPanel extends Panel {
       play.pair.length === 1 ? "line_title" : isSlice ? "slice_map_title" : "map_title",
     );
     this.note(
+      rings.length && say("levels_note", { low: written(rings.at(-1).level, 3), high: written(rings[0].level, 3) }),
+      play.hasFloor && say("cross_note"),
       play.data.paths && say("recorded_note"),
       isSlice && say(play.holding ? "held_note" : "shadow_note"),
       play.pair.length === 2 && say(this.isEqual ? "equal_note" : "stretched_note"),
@@ -212,10 +217,17 @@ class CurvePanel extends Panel {
 class TangentPanel extends Panel {
   paint(box) {
     const { problem, pair, data } = this.play;
-    const [j, { theta, cost, gradient }] = [pair.at(-1), this.play.now()];
-    const span = extent([...box.at(-1), theta[j]], 0.04);
+    const j = pair.at(-1);
+    const { theta, cost, gradient } = this.play.now();
+    const costAt = (value) => problem.value(theta.with(j, value));
+    // A hypothesis's cost may rise so steeply that all else would look flat, so the slice ends part way up.
+    const ceiling = this.play.isHypothesis ? 4 * Math.max(cost, this.play.runs[0].steps[0].cost) : Infinity;
+    const span = extent([...box.at(-1), theta[j]], 0.04).map((end) => {
+      for (let tries = 0; tries < 200 && costAt(end) > ceiling; tries++) end = between([theta[j], end], 0.95);
+      return end;
+    });
     const x = across(span);
-    const y = x.map((value) => problem.value(theta.with(j, value)));
+    const y = x.map(costAt);
     this.open({ x: span, y: extent([...y, cost], 0.12), xLabel: this.label(j), yLabel: say("cost") });
     const slope = gradient[j] + problem.l1[j] * Math.sign(theta[j]);
     const reach = [-0.22, 0.22].map((share) => share * (span[1] - span[0]));

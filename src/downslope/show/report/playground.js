@@ -21,7 +21,7 @@ class Playground {
     this.rate = data.rate ?? this.preset("good");
     this.horizon = Math.max(this.horizon, Math.min(data.steps ?? 0, this.affordable(MOST_STEPS)));
     this.rerun();
-    this.step = Math.min(data.steps ?? Infinity, this.lastStep);
+    this.step = Math.min(data.steps ?? Infinity, this.restingStep);
   }
 
   get problem() {
@@ -31,6 +31,17 @@ class Playground {
   /** Whether there is one minimum to measure a run against. */
   get hasFloor() {
     return this.data.kind !== "expression" && this.data.has_minimum;
+  }
+
+  get isHypothesis() {
+    return this.data.kind === "rows" && this.data.formula !== null;
+  }
+
+  /** The step to show of a finished run: its last or, if it diverged alone, the last that the pictures can hold. */
+  get restingStep() {
+    const [{ steps, ending }] = this.runs;
+    if (ending !== "diverged" || this.runs.length > 1) return this.lastStep;
+    return steps.findLastIndex(({ cost }) => cost <= 1000 * Math.abs(steps[0].cost));
   }
 
   affordable(steps) {
@@ -99,7 +110,7 @@ class Playground {
   }
 
   rerun() {
-    const wasAtEnd = !(this.step < this.lastStep);
+    const wasAtEnd = !this.runs || this.step >= this.restingStep;
     const most = Math.max(this.horizon, this.racing ? this.affordable(400) : 0); // momentum takes that long to calm down
     this.runs = [this.run("batch", this.rate, most)];
     if (this.racing) {
@@ -108,7 +119,7 @@ class Playground {
       this.runs.push(this.auto(this.start, this.verdict(this.problem)));
     }
     this.lastStep = Math.max(...this.runs.map((run) => run.steps.length - 1));
-    this.step = wasAtEnd ? this.lastStep : Math.min(this.step, this.lastStep);
+    this.step = wasAtEnd ? this.restingStep : Math.min(this.step, this.lastStep);
   }
 
   /** Where a run stands at the chosen step. */
@@ -160,13 +171,20 @@ class Playground {
       const rise = data.bowl ? 0.45 * Math.sqrt(climb / curvature[j][j]) : 0;
       const reach =
         data.paths?.length > 2 ? 0 : Math.max(rise < Infinity ? rise : 0, 0.6 * Math.abs(start[j] - best[j]));
-      return extent([...places.map((theta) => theta[j]), best[j] - reach, best[j] + reach], 0.1);
+      const values = places.map((theta) => theta[j]);
+      const [low, high] = extent([...values, best[j] - reach, best[j] + reach], 0.1);
+      if (!this.isHypothesis) return [low, high];
+      // A parameter that keeps its sign, as a does in a·xᵇ, has another shape of ground beyond 0.
+      const [least, most] = [Math.min(...values), Math.max(...values)];
+      return [least > 0 ? Math.max(low, least / 4) : low, most < 0 ? Math.min(high, most / 4) : high];
     });
   }
 
-  /** The floor of a narrow valley, if the map has one. */
+  /** The narrow valley that the contours must follow, if the map has one. */
   valley() {
-    const [[i, j], curvature] = [this.pair, this.problem.curvature(this.best)];
+    if (this.isHypothesis) return "curved";
+    const [i, j] = this.pair;
+    const curvature = this.problem.curvature(this.best);
     const isNarrow = this.hasFloor && curvature[i][j] ** 2 > 0.8 * curvature[i][i] * curvature[j][j];
     return isNarrow ? { x: this.best[i], y: this.best[j], tilt: -curvature[i][j] / curvature[j][j] } : null;
   }

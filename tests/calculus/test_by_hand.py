@@ -95,6 +95,26 @@ def test_with_no_rate_the_step_is_still_the_fits(tmp_path, loss):
     assert downslope.derive(data=path, loss=loss).update.theta == pytest.approx(theta, rel=1e-12)
 
 
+@pytest.mark.parametrize("loss", ROW_LOSSES)
+def test_a_standardised_step_is_the_fits_too(tmp_path, loss):
+    rows = [(1, "p", 0), (2, "q", 1), (4, "q", 0), (5, "p", 1), (9, "q", 1), (7, "p", 0), (6, "p", 1)]
+    path = write(tmp_path / "rows.csv", "x,g,y", rows)
+    given = {"loss": loss, "standardize": True, "start": "0.5,1,-1"}
+    history = downslope.fit(path, method="batch", steps=1, **given).history
+    update = downslope.derive(data=path, **given).update
+    assert update.theta == pytest.approx(history.theta[1], rel=1e-12)
+    assert [update.cost_before, update.cost_after] == pytest.approx(history.cost, rel=1e-12)
+
+
+def test_standardising_by_pencil_and_paper(tmp_path):
+    # In any units, x becomes −1 and 1, so the second slope is (2 − 6)/2. The constant becomes 0.
+    path = write(tmp_path / "rows.csv", "x,c,y", [(1e200, 0.1, 2), (5e200, 0.1, 6)])
+    derivation = downslope.derive(data=path, standardize=True, rate=0.5)
+    assert derivation.update.gradient == pytest.approx([-4, -2, 0])
+    assert derivation.to_dict()["update"]["deviations"] == pytest.approx([2e200, 1])
+    assert "x₂ := (x₂ − 0.1) / 1" in derivation.text()
+
+
 def test_a_logistic_update_by_pencil_and_paper(run, tmp_path):
     # From zeros every h is ½, so the errors are ½, −½ and −½, which sum to −½, and to −2½ when multiplied by x.
     path = write(tmp_path / "exam.csv", "hours,result", [(1, "fail"), (2, "pass"), (4, "pass")])

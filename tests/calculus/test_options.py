@@ -21,6 +21,7 @@ DERIVE = {
     "features": "--features=x",
     "rate": "--rate=0.003",
     "start": "--start=intercept=1",
+    "standardize": "--standardize",
     "huber_threshold": "--huber-threshold=0.5",
     "format": "--format=markdown",
     "json": "--json",

@@ -26,10 +26,10 @@ if TYPE_CHECKING:
 
 FORMATS = ("text", "latex", "markdown", "html")
 MAX_FEATURES = 20_000
-_NEED_DATA = ("target", "features", "rate", "start", "huber_threshold")
+_NEED_DATA = ("target", "features", "rate", "start", "standardize", "huber_threshold")
 _EXCLUSIVE = (
     *(("expression", other) for other in ("hypothesis", "n_features", "loss", "data", *_NEED_DATA)),
-    *(("hypothesis", other) for other in ("n_features", "features")),
+    *(("hypothesis", other) for other in ("n_features", "features", "standardize")),
     *((other, "data") for other in ("n_features", "wrt")),
 )
 
@@ -138,6 +138,8 @@ class Derivation:
                 "cost_before": update.cost_before,
                 "cost_after": update.cost_after if math.isfinite(update.cost_after) else None,
             }
+            if update.scaling:
+                document["update"] |= {name: values.tolist() for name, values in vars(update.scaling).items()}
         return document
 
     def __repr__(self) -> str:
@@ -160,6 +162,7 @@ def derive(
     features: str | Sequence[str] | None = None,
     rate: float | None = None,
     start: options.Start | None = None,
+    standardize: bool = False,
     format: str = "text",
     lang: str | None = None,
 ) -> Derivation:
@@ -185,6 +188,7 @@ def derive(
             features=features,
             rate=rate,
             start=start,
+            standardize=standardize or None,
             huber_threshold=huber_threshold,
         )
         loss = "squared" if loss is None else loss
@@ -197,7 +201,7 @@ def derive(
         else:
             from downslope.api.derive_data import Exercise
 
-            exercise = Exercise(data, target, features, hypothesis, loss, huber_threshold, rate, start)
+            exercise = Exercise(data, target, features, hypothesis, loss, huber_threshold, rate, start, standardize)
             problem, workings, update, by_hand = exercise.work()
         doubts = tuple(filter(None, map(problem.verify, (*problem.lemmas, *workings))))
         return Derivation(problem, workings, doubts, current_language(), update, by_hand, format)

@@ -51,6 +51,7 @@ class Exercise:
     threshold: float | None
     rate: float | None
     start: options.Start | None
+    standardize: bool
 
     def work(self) -> Worked:
         self._check()
@@ -107,7 +108,7 @@ class Exercise:
     def _choices(self, start: Floats) -> Choices:
         """Where they are not given, a linear model takes the textbook method's first rate and its Huber threshold."""
         if self.hypothesis is not None or (self.rate and not self._lacks_threshold):
-            return Choices(start, float(self.rate or COURSE_RATE), self.threshold)
+            return Choices(start, float(self.rate or COURSE_RATE), self.threshold, self.standardize)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
             result = fit(
@@ -118,11 +119,12 @@ class Exercise:
                 huber_threshold=self.threshold,
                 method="batch",
                 start=start,
+                standardize=self.standardize,
                 steps=1,
                 std_errors=None,
             )
         usual_rate = next((rate for rate in result.history.rate[::-1] if rate > 0), COURSE_RATE)
-        return Choices(start, float(self.rate or usual_rate), result.huber_threshold)
+        return Choices(start, float(self.rate or usual_rate), result.huber_threshold, self.standardize)
 
 
 def _for_each(parameters: Sequence[Sym], workings: Sequence[Working]) -> list[Expr]:

@@ -8,13 +8,15 @@ import typer
 from downslope.cli.common import NO_ANSWER, Json, Lang, print_json, running
 from downslope.messages import InputError
 
+_BY_HAND = "The first update, by hand"
+
 
 def _what(help: str, metavar: str) -> Any:
     return typer.Option(help=help, metavar=metavar, rich_help_panel="What to derive", show_default=False)
 
 
 def _by_hand(help: str, metavar: str) -> Any:
-    return typer.Option(help=help, metavar=metavar, rich_help_panel="The first update, by hand", show_default=False)
+    return typer.Option(help=help, metavar=metavar, rich_help_panel=_BY_HAND, show_default=False)
 
 
 def derive(
@@ -34,6 +36,10 @@ def derive(
     features: Annotated[str | None, _by_hand("Use only these columns.", "A,B")] = None,
     rate: Annotated[float | None, _by_hand("The learning rate α. Default: the one that fit takes.", "R")] = None,
     start: Annotated[str | None, _by_hand("Where to start. Default: zeros.", "0,0")] = None,
+    standardize: Annotated[
+        bool,
+        typer.Option("--standardize", help="Standardise the features first, as fit does.", rich_help_panel=_BY_HAND),
+    ] = False,
     huber_threshold: Annotated[float | None, _by_hand("Huber's δ. Default: the one that fit takes.", "D")] = None,
     format: Annotated[
         str | None,
@@ -69,6 +75,7 @@ def derive(
             features=None if features is None else features.split(","),
             rate=rate,
             start=start,
+            standardize=standardize,
             format="text" if format is None else format,
         )
         if json:

@@ -69,13 +69,13 @@ class _Checker:
         if first.relation or rest:
             self.last_line = statement.formulas[-1].line
             if statement.remark:
-                self.review.note(
-                    statement.formulas[-1].line, Message("check.read_remark", remark=statement.remark[:60])
-                )
+                remark = Message("check.read_remark", remark=statement.remark[:60])
+                self.review.note(statement.formulas[-1].line, remark)
 
     def _resume(self, step: Formula) -> bool:
         """Go back to the interrupted chain if `step` belongs to it. False if it is unclear to which it belongs."""
-        earlier, self.interrupted = self.interrupted, []
+        earlier = self.interrupted
+        self.interrupted = []
         line = self._read(step, quietly=True) if earlier else None
         if line is None or (self.chain and self.judge.agrees(self.chain[-1], line)):
             return True
@@ -101,7 +101,8 @@ class _Checker:
 
     def _looks_like_a_step(self, formula: Formula) -> bool:
         """Whether a formula with no relation sign stands so close to the last step that it may be meant as more."""
-        below, written = formula.line - self.last_line, fold(formula.text)
+        below = formula.line - self.last_line
+        written = fold(formula.text)
         has_operator = re.search(r"[-+*/^\d\\]", written)
         return below == 0 or (below == 1 and bool(has_operator)) or (below == 2 and written[0] in "+-*/")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,12 +23,42 @@ _SHOWN_FEATURES = 2
 
 
 @dataclass(frozen=True)
+class Scaling:
+    """Each feature's mean and standard deviation over the m rows. A constant is only centred."""
+
+    means: Floats
+    deviations: Floats
+
+    @classmethod
+    def of(cls, read: Columns) -> "Scaling":
+        # Distances from the first row are exactly 0 for a constant, and over their peak they can be squared safely.
+        origin = np.array([column[0] for column in next(read())[0]])
+        total, peak, squares = np.zeros((3, len(origin)))
+        rows = 0
+        for features, target in read():
+            distances = np.column_stack(features) - origin
+            total += distances.sum(axis=0)
+            peak = np.maximum(peak, np.abs(distances).max(axis=0))
+            rows += len(target)
+        means = origin + total / rows
+        peak[peak == 0] = 1
+        for features, _ in read():
+            squares += (((np.column_stack(features) - means) / peak) ** 2).sum(axis=0)
+        return cls(means, np.where(squares > 0, peak * np.sqrt(squares / rows), 1))
+
+    def applied(self, read: Columns) -> Iterator[tuple[Sequence[Floats], Floats]]:
+        for features, target in read():
+            yield list(((np.column_stack(features) - self.means) / self.deviations).T), target
+
+
+@dataclass(frozen=True)
 class Choices:
     """What an update needs besides the formulas and the rows."""
 
     start: Floats
     rate: float
     threshold: float | None
+    standardize: bool
 
 
 @dataclass(frozen=True)
@@ -49,6 +80,8 @@ class Update:
     cost_after: float
     threshold: float | None
     """Huber's δ."""
+    scaling: Scaling | None
+    """If the features were standardised. The parameters are then those of the standardised features."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +95,9 @@ class _Pass:
 
 def first_update(cast: Regression, gradients: Sequence[Expr], read: Columns, choices: Choices) -> Update:
     fixed: dict[Expr, Any] = {cast.loss.threshold: choices.threshold} if cast.loss.threshold else {}
+    scaling = Scaling.of(read) if choices.standardize else None
+    if scaling:
+        read = partial(scaling.applied, read)
 
     def at(theta: Floats) -> dict[Expr, Any]:
         return fixed | dict(zip(cast.parameters, theta, strict=True))
@@ -93,6 +129,7 @@ def first_update(cast: Regression, gradients: Sequence[Expr], read: Columns, cho
         cost_before=cost_before,
         cost_after=cost_after,
         threshold=choices.threshold,
+        scaling=scaling,
     )
 
 

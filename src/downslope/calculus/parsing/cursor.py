@@ -37,7 +37,11 @@ class Cursor:
         space = _SPACE.match(self.text, position)
         return space.end() if space else position
 
+    def sign_after(self, sign: str, length: int) -> bool:
+        return self.text.startswith(sign, self.at + length)
+
     def bracket_after(self, length: int) -> bool:
+        """Perhaps past some space."""
         return self.text.startswith("(", self.past_space(self.at + length))
 
     def ahead(self, pattern: re.Pattern[str], length: int = 0) -> re.Match[str] | None:

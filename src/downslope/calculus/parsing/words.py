@@ -44,9 +44,7 @@ class Words:
         elif head in SPELLINGS and rest[0] in _GREEK + "_" and not re.match(r"_\D", rest):  # sinθ, log_2
             self.function(head, len(head))
         elif head in ("sum", "Sum", "prod") and re.fullmatch(r"(_\w?)?", rest):
-            self.cursor.emit(
-                "CALL" if self.cursor.text.startswith("(", self.cursor.at + len(head)) else "BIG", len(head)
-            )
+            self.cursor.emit("CALL" if self.cursor.sign_after("(", len(head)) else "BIG", len(head))
         elif head in notation.functions and re.fullmatch("_[xyz]{2,3}", rest):  # f_xy
             self._name(head, len(word), tuple(map(Sym, rest[1:])))
         elif word in ("xi", "yi") and {"yi", "sum"} <= notation.words:
@@ -108,7 +106,7 @@ class Words:
             self.function("sigmoid", length)
         elif name == "π" and not sub:
             self.cursor.emit("NAME", length, PI)
-        elif name == "e" and not (sub or own) and not self.cursor.text.startswith("_", self.cursor.at + length):
+        elif name == "e" and not (sub or own) and not self.cursor.sign_after("_", length):
             if name not in self.notation.defined and not self.cursor.ahead(_RAISED, length):
                 self.note(Message("calculus.read_euler" if self.notation.euler else "calculus.read_e"))
             self.cursor.emit("NAME", length, E if self.notation.euler else Sym(name, spelling=spelling))
@@ -153,7 +151,7 @@ class Words:
         """A name of several letters. A last _i, _j or _k is its index."""
         name = re.sub("_[ijk]?$", "", word)
         known = name in self.notation.functions | self.notation.defined
-        if not known and len(name) > 1 and self.cursor.text.startswith("(", self.cursor.at + len(name)):
+        if not known and len(name) > 1 and self.cursor.sign_after("(", len(name)):
             raise self.cursor.error("unknown_function", name=name, choices=list(dict.fromkeys(SPELLINGS.values())))
         if not known and re.fullmatch("[A-Za-z]{2,3}", name):
             self.note(Message("calculus.read_name", letters=name, product="*".join(name)))

@@ -9,7 +9,7 @@ from downslope.calculus.deriving.first_update import Update
 from downslope.calculus.deriving.regression import Regression
 from downslope.calculus.expression.names import substitute, unused_name
 from downslope.calculus.expression.printing import text
-from downslope.calculus.expression.tree import Add, Deriv, Expr, Mul, Neg, Sum, Sym, number
+from downslope.calculus.expression.tree import Add, Deriv, Div, Expr, Mul, Neg, Sum, Sym, number
 from downslope.messages import Message
 from downslope.show.maths.blocks import Block, Code, Display, Formula, Heading, Paragraph, Remark, Table, say
 from downslope.tables import Column
@@ -23,8 +23,6 @@ def by_hand(
     cast: Regression, cost: str, update: Update, columns: Sequence[str], target: Column, notes: Sequence[Message]
 ) -> Iterator[Block]:
     """`cost` is the letter J. `columns` are the table's own names for the features."""
-    count = len(cast.parameters)
-    shown = list(range(count)) if count <= _SHOWN_PARAMETERS else [0, 1, 2, 3, None, count - 1]
     pairs = zip((*cast.features, cast.target), (*columns, target.name), strict=True)
     legend = [say("derive.stands_for", symbol=symbol, name=Code(name)) for symbol, name in pairs]
     if len(legend) > _SHOWN_PARAMETERS:
@@ -32,9 +30,11 @@ def by_hand(
     yield Heading(say("derive.by_hand"))
     yield from (Remark(str(note)) for note in notes)
     yield Paragraph(say("derive.your_rows", count=update.rows, legend=legend, rate=_rounded(update.rate)))
-    yield _lines(
-        shown, [(name, "=", _rounded(value)) for name, value in zip(cast.parameters, update.start, strict=True)]
-    )
+    yield _lines([(name, "=", _rounded(value)) for name, value in zip(cast.parameters, update.start, strict=True)])
+    if scaling := update.scaling:
+        yield Paragraph(say("derive.standardised", m=cast.rows))
+        scaled = zip(cast.features, map(_rounded, scaling.means), map(_rounded, scaling.deviations), strict=True)
+        yield _lines([(x, ":=", Div(Add((x, Neg(mean))), deviation)) for x, mean, deviation in scaled])
     if cast.loss.link:
         zero, one = map(Code, target.levels)
         yield Paragraph(say("derive_loss.labels", y=cast.target, zero=zero, one=one))
@@ -44,15 +44,16 @@ def by_hand(
     yield from _table(cast, update)
     yield Paragraph(say("derive.slopes"))
     slopes, moves = [], []
+    shown = _shown(len(cast.parameters))
     for place, name in enumerate(cast.parameters):
         slope, start = _rounded(update.gradient[place]), _rounded(update.start[place])
         filled = _filled(update.gradients[place], cast, update) if place in shown else slope
         slopes.append((Deriv(name, Sym(cost)), "=", filled, "=", slope))
         move = Add((start, Neg(Mul((_rounded(update.rate), slope)))))
         moves.append((name, ":=", move, "=", _rounded(update.theta[place])))
-    yield _lines(shown, slopes)
+    yield _lines(slopes)
     yield Paragraph(say("derive.moves"))
-    yield _lines(shown, moves)
+    yield _lines(moves)
     before, after = update.cost_before, update.cost_after
     if not math.isfinite(after):
         yield Paragraph(say("derive.cost_lost"))
@@ -60,8 +61,9 @@ def by_hand(
         trend = "fell" if after < before else "rose" if after > before else "level"
         yield Paragraph(say(f"derive.cost_{trend}", before=_rounded(before), after=_rounded(after)))
     if cast.linear:
-        flag = f" --loss {cast.loss.name}" if cast.loss.head else ""
-        command = Code(f"downslope fit{flag} --method batch --steps 1")
+        loss = f" --loss {cast.loss.name}" if cast.loss.head else ""
+        standardize = " --standardize" if update.scaling else ""
+        command = Code(f"downslope fit{loss}{standardize} --method batch --steps 1")
         yield Paragraph(say("derive.same_as_fit", command=command))
 
 
@@ -79,8 +81,14 @@ def _filled(gradient: Expr, cast: Regression, update: Update) -> Expr:
     return gradient.map(lambda part: _filled(part, cast, update))
 
 
-def _lines(shown: Sequence[int | None], lines: Sequence[tuple[Expr | str, ...]]) -> Display:
-    return Display(tuple(_GAP if place is None else Formula.of(*lines[place]) for place in shown), rounded=True)
+def _shown(count: int) -> list[int | None]:
+    """Which of so many lines to show, with None for a gap."""
+    return list(range(count)) if count <= _SHOWN_PARAMETERS else [0, 1, 2, 3, None, count - 1]
+
+
+def _lines(lines: Sequence[tuple[Expr | str, ...]]) -> Display:
+    formulas = (_GAP if place is None else Formula.of(*lines[place]) for place in _shown(len(lines)))
+    return Display(tuple(formulas), rounded=True)
 
 
 def _table(cast: Regression, update: Update) -> Iterator[Block]:

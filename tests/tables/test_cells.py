@@ -1,9 +1,10 @@
 """Numbers, dates and missing values as people write them."""
 
 import random
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from fractions import Fraction
 
+import pandas as pd
 import pytest
 from tables.reading import read, refusal
 
@@ -78,6 +79,7 @@ def test_a_mark_that_only_a_late_row_settles(write, either_way):
         (["0.5"] * 900 + ["$5"] * 900 + ["£5"], "line 1802 of a.csv has '£5'"),
         (["1", "2", "-inf"], "infinite in line 4"),
         (["2020-01-31", "2020-02-01", "2020-02-30"], "holds dates, but line 4"),
+        (["2020-01-31", "2020-02-01", "46023"], "spreadsheet's number for a date"),
         (["31/01/2020", "30/01/2020", "01/31/2020"], "holds dates, but line 4"),
         ([*map(str, range(20)), *["unknown"] * 30], "line 22 of a.csv has 'unknown'"),
     ],
@@ -154,10 +156,51 @@ def test_a_short_year_that_plainly_comes_last(write, either_way):
     assert read(write(column(cells))).columns["x"] == [days(2020, 1, 4) + offset for offset in range(40)]
 
 
-def test_a_short_year_in_the_future_gets_a_caution(write, either_way):
-    notes = read(write(column(["1/13/85"] * 900 + ["1/13/68"]))).notes
-    assert "'1/13/68' in column 'x' (line 902 of a.csv) is read as 2068-01-13, which is in the future" in notes
-    assert "future" not in read(write(column(["1/13/85", "1/13/20", "1/13/2068"]))).notes
+@pytest.mark.parametrize(
+    "offsets", [[-64], [-64, -6], [-80, -41, -21], [-3, 0, 2, 25], [1, 4, 9], list(range(-96, -20))], ids=str
+)
+@pytest.mark.parametrize("form", ["%m/%d/%y", "%d-%b-%y"])
+def test_two_digit_years_are_past_unless_they_run_through_the_present(write, either_way, offsets, form):
+    dates = [datetime(date.today().year + offset, 1, 13) for offset in offsets]
+    dates = dates[:1] * 300 + dates
+    result = read(write(column([each.strftime(form) for each in dates])))
+    assert result.columns["x"] == [days(each.year, 1, 13) for each in dates]
+    assert "two-digit years in 'x'" in result.notes
+
+
+def test_two_digit_years_all_round_the_century(write):
+    years = [(date.today().year + offset) % 100 for offset in (-1, 2, 20, 40, 60, 80)]
+    assert "four digits" in refusal(write(column([f"1/13/{year:02}" for year in years])))
+
+
+def test_a_date_can_mark_a_missing_one(write):
+    frame = pd.DataFrame({"x": pd.to_datetime(["1900-01-01", "1970-01-02", "1970-01-03"]), "y": [1, 2, 3]})
+    for source in (frame, write(frame.to_csv(index=False, date_format="%d %b %Y"))):
+        result = read(source, na="1900-01-01")
+        assert result.columns["x"] == [1, 2]
+        assert "matches no cell" not in result.notes
+
+
+def test_a_mark_that_matches_nothing_is_named(write, either_way):
+    notes = read(write("x,g,y\n-9.0,a,1\n2,tbc,2\n" + "3,a,4\n5,b,6\n" * 2), na=[-9, "tbc", "-8"]).notes
+    assert [line for line in notes.splitlines() if "matches no cell" in line] == [
+        "na='-8' matches no cell in the columns that are used."
+    ]
+    assert "not a list" in refusal(write(column([1, 2, "tbc"])), na="tbc,x")
+
+
+def test_options_for_text_need_text(write):
+    typed = pd.DataFrame({"x": pd.to_datetime(["2020-01-02", "2020-01-03"]), "y": [1.5, 2]})
+    assert "numbers written as text" in refusal(typed, decimal=",")
+    assert "dates written as text" in refusal(typed, date_order="dmy")
+    assert "dates written as text" in refusal(write(column([20240131, 20240201])), date_order="ymd")
+    text = pd.DataFrame({"x": ["02/01/1970", "03/01/1970"], "y": ["1,500", "2"]})
+    assert read(text, decimal=",", date_order="dmy").columns == {"x": [1, 2], "y": [1.5, 2]}
+
+
+def test_spacing_makes_no_level(write):
+    cells = ["New York", "New York", "New  York", "New\xa0York", "上海", "上海", "上 海", "n.a."]
+    assert read(write(column(cells))).columns["x"] == ["New York"] * 4 + ["上海"] * 3
 
 
 def test_months_are_told_from_days_with_no_year(write):

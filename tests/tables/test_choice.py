@@ -105,7 +105,7 @@ def test_ten_rows_a_level_are_enough(write):
 def test_columns_with_nothing_to_fit(write, either_way):
     result = read(write(table(same=["k"] * 599 + [""], empty=[""] * 600, ones=[1] * 600)))
     assert {name: str(why) for name, why in result.table.left_out.items()} == {
-        "same": "always 'k'",
+        "same": "either 'k' or missing; if a blank means no, write that in",
         "empty": "no values",
     }
     assert (result.features, result.table.rows_used) == (["ones", "x"], 600)
@@ -165,3 +165,13 @@ def test_names(write):
 )
 def test_refusals(write, either_way, columns, options, expected):
     assert expected in refusal(write(table(**columns)), **options)
+
+
+def test_names_typed_on_a_chinese_keyboard(write):
+    path = write("面积（平米）,房间数,楼层,价格\n1,2,3,4\n2,1,5,7\n")
+    assert read(path, features="面积(平米)，房间数").features == ["面积（平米）", "房间数"]
+
+
+def test_a_choice_that_would_do_nothing_is_refused(write):
+    assert "is empty" in refusal(write("a,g,y\n1,2,3\n2,1,5\n"), features=[])
+    assert "is not a feature" in refusal("a.csv", features="a", categorical="g")

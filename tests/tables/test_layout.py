@@ -150,6 +150,7 @@ def test_an_unlabelled_total_gets_a_caution(write):
         ("7,a,8,9", "4 fields in line 902"),
         ('7,"a,8', "quote that opens in line 902"),
         ('7,"a,8\n7,"b",8', "quote that opens in line 902"),
+        ("y,g,x", "names come again in line 902"),
         ("seven,a,8", "line 902 of a.csv has 'seven'"),
         ("7,a,1e999", "infinite in line 902"),
     ],

@@ -6,6 +6,8 @@ import pandas as pd
 import pytest
 from tables.reading import columns_of, read
 
+import downslope
+from downslope.api.predicting import predict
 from downslope.messages import InputError
 from downslope.tables import Column, Schema, open_new_rows
 
@@ -51,6 +53,7 @@ def test_the_json_form():
             for field in (
                 *({"name": 1}, {"kind": []}, {"kind": "category"}, {"levels": ["p"]}, {"decimal": ";"}),
                 *({"kind": "category", "levels": ["p", "p"]}, {"date_order": "x"}, {"unit": 5}),
+                {"first_year": "1970"},
             )
         ),
     ],
@@ -195,3 +198,22 @@ def test_files_with_no_header(write):
         encode(write("1,2,3,4,5"), schema)
     with pytest.raises(InputError, match="finds its columns by name"):
         encode(write("1,p,2\n"))
+
+
+def test_two_digit_years_keep_the_century_of_training(write):
+    schema = Schema.from_json(Schema((Column("d", "date", first_year=1970),), Column("y")).to_json())
+    assert encode(write("d\n1-Jan-70\n1-Jan-69\n"), schema)[0] == {"d": [0, 99 * 365 + 25]}
+
+
+def test_a_row_of_a_frame_goes_by_its_labels():
+    frame = pd.DataFrame({"a": [1.0, 2, 3, 5], "b": [2.0, 1, 7, 3]})
+    fit = downslope.fit(frame, frame["a"] + 10 * frame["b"])
+    assert fit.predict(frame[["b", "a"]].iloc[2]) == pytest.approx([73])
+    with pytest.raises(InputError, match="needs a column 'a'"):
+        fit.predict(pd.Series({"p": 1, "q": 2}))
+    with pytest.raises(InputError, match="X has 3 columns"):
+        fit.predict([1, 3, 7])
+    with pytest.raises(InputError, match="no categories"):
+        fit.predict(frame, unseen="baseline")
+    (note,) = predict(fit.record, pd.DataFrame({"a": [0, 40], "b": [2, 2]}), None, {})[1]
+    assert "2 rows lie outside the training range of a (40; trained on 1 to 5)" in str(note)

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections import Counter
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -20,7 +21,7 @@ import xlsxwriter
 from tables.reading import read, refusal
 
 from downslope.messages import InputError
-from downslope.tables import is_table, open_new_rows, open_table
+from downslope.tables import is_table, open_new_rows, open_table, replacing
 
 RNG = np.random.default_rng(0)
 DATA = {
@@ -69,7 +70,7 @@ def test_column_types():
     assert result.columns == expected | {"count": [1, 2, 3, 4], "7": [1, 2, 3, 4]}
     assert "lists" in result.table.left_out
     decimals = pl.DataFrame({"x": [Decimal("0.1"), Decimal("1.234")], "y": [True, False]})
-    assert read(decimals, decimal=",").columns == {"x": [0.1, 1.234], "y": [1, 0]}
+    assert read(decimals).columns == {"x": [0.1, 1.234], "y": [1, 0]}
 
 
 @pytest.mark.parametrize("wrap", [list, np.array, pd.Series, pl.Series, lambda y: np.array(y)[:, None], pd.DataFrame])
@@ -95,6 +96,36 @@ def test_partitioned_folder(write, either_way):
     write("", "run=1/_SUCCESS")
     order = np.argsort(DATA["g"], kind="stable")
     assert read("run=1").columns == {name: [values[i] for i in order] for name, values in EXPECTED.items()}
+
+
+def test_linked_folders_are_read_once(write):
+    pd.DataFrame(DATA).to_parquet("all", partition_cols=["g"])
+    os.rename("all/g=b", "elsewhere")
+    os.symlink("../elsewhere", "all/g=b")
+    os.symlink("..", "all/g=a/loop")
+    assert Counter(read("all").columns["g"]) == Counter(DATA["g"])
+    with pytest.raises(InputError, match="would change the input"), replacing("elsewhere/out.parquet", ["all"]):
+        pass
+    os.rename("elsewhere", "gone")
+    assert "link to nothing" in refusal("all")
+
+
+def test_a_path_spells_columns_too(write):
+    pd.DataFrame(DATA).to_parquet("run=1", partition_cols=["g"])
+    whole = read("run=1")
+    assert read(sorted(Path().glob("run=1/*/*"))).columns == whole.columns
+    with open_new_rows("run=1/g=b", whole.table.schema) as rows:
+        assert [set(batch.columns()["g"]) for batch in rows] == [{"b"}]
+
+
+def test_a_file_is_not_counted_twice(write):
+    assert "./a.csv is among the inputs twice" in refusal([write(TEXT), "./a.csv"])
+
+
+def test_a_series_in_another_order_is_refused():
+    frame = pd.DataFrame(DATA)
+    assert "different orders" in refusal(frame[::-1][["x"]], target=frame["y"])
+    assert read(frame[100:][["x"]].reset_index(drop=True), target=frame["y"][100:]).columns["y"] == DATA["y"][100:]
 
 
 def test_several_files_are_matched_by_name(write, either_way):
@@ -135,14 +166,14 @@ def test_workbook(write):
     assert "Did you mean 'Other'?" in refusal("a.xlsx", sheet="Others")
     assert "is for text files" in refusal("a.xlsx", encoding="gbk")
     with open_new_rows("a.xlsx", result.table.schema) as rows:
-        assert "sheet 'Data'; --sheet picks another: Cover, Other" in str(rows.notes()[0])
+        assert "sheet 'Data'; sheet= picks another: Cover, Other" in str(rows.notes()[0])
 
 
 @pytest.mark.parametrize("option", [{"sheet": 1}, {"encoding": "gbk"}, {"separator": ","}, {"header": 1}])
 def test_an_option_for_another_format_is_refused(write, option):
     frame, (name,) = pd.DataFrame(DATA), option
     frame.to_parquet("a.parquet")
-    assert all(f"--{name} ({name}=)" in refusal(source, **option) for source in (frame, "a.parquet", "."))
+    assert all(refusal(source, **option).startswith(f"{name}=") for source in (frame, "a.parquet", "."))
     if name == "sheet":
         assert "a.csv is not a workbook" in refusal(write(TEXT), **option)
     else:

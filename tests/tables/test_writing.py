@@ -102,3 +102,28 @@ def test_outputs_that_are_refused(write, output, expected):
     os.link(write("x", "data/part"), "part")
     with pytest.raises(InputError, match=expected), prediction_writer(output, ["-", "a.csv", "data"]):
         pass
+
+
+@pytest.mark.parametrize("name", ["out.jsonl", "out.csv.zst", "out.parquet.gz"])
+def test_a_name_does_not_promise_another_format(write, name):
+    with pytest.raises(InputError, match="cannot be written as"):
+        predict(write("x\n1\n"), name)
+
+
+def test_zipped_output_is_the_same_each_time(write):
+    predict(write("x\n1\n"), "out.csv.gz")
+    assert Path("out.csv.gz").read_bytes()[3:8] == bytes(5)  # no name and no time
+
+
+def test_spaces_in_a_cell_are_kept(write):
+    predict(write('note,x\n  pad ,1\n"two\nlines",2\n'), "out.parquet")
+    assert pl.read_parquet("out.parquet")["note"].to_list() == ["  pad ", "two\nlines"]
+
+
+def test_large_integers_beside_floats_keep_their_digits(write):
+    pl.DataFrame({"id": [2**60 + 1], "x": [1]}).write_parquet("a.parquet")
+    pl.DataFrame({"id": [7.0], "x": [1.5]}).write_parquet("b.parquet")
+    with open_new_rows(["a.parquet", "b.parquet"], SCHEMA) as rows, prediction_writer("out.parquet") as writer:
+        for batch in rows:
+            writer.write(batch, {})
+    assert pl.read_parquet("out.parquet").rows() == [(str(2**60 + 1), 1), ("7.0", 1.5)]

@@ -54,8 +54,8 @@ def _array(data: Data, stack: ExitStack) -> Opened:
     options.refuse_for_arrays(data.columns | data.reading)
     if data.y is None:
         raise InputError("fit.no_y")
-    width, weights = width_of(data.X), {} if data.weights is None else {"weights": data.weights}
-    partitions = partitions_of(data.X, {"y": data.y, **weights}, data.progress)
+    width = width_of(data.X)
+    partitions = partitions_of(data.X, _vectors(data.y, data.weights), data.progress)
     stack.callback(partitions.graph.close)
     schema = arrays.schema_of(width)
     if data.has_labels:
@@ -67,8 +67,12 @@ def _array(data: Data, stack: ExitStack) -> Opened:
     return Opened(rows, schema, lambda: Origin(schema, 0, {}, (), locate_in_partition))
 
 
+def _vectors(y: Any, weights: Any) -> dict[str, Any]:
+    return {"y": y} if weights is None else {"y": y, "weights": weights}
+
+
 def _read(target: Column, number: int, X: Any, y: Any, weights: Any = None) -> tuple[list[Block], None]:
-    require_paired(number, X, {"y": y} if weights is None else {"y": y, "weights": weights})
+    require_paired(number, X, _vectors(y, weights))
     if is_sparse(X) or hasattr(X, "todense"):
         raise InputError("cluster.sparse")
     if not len(X):

@@ -32,7 +32,8 @@ class Scored:
         """Notes on the same subject become one, with their counts added."""
         notes: dict[object, Message] = {}
         for note in (*self.notes, *other.notes):
-            first = notes.setdefault(subject := (note.key, note.values.get("name"), note.values.get("term")), note)
+            subject = (note.key, note.values.get("name"), note.values.get("term"))
+            first = notes.setdefault(subject, note)
             if first is not note and "count" in note.values:
                 count = first.values["count"] + note.values["count"]  # type: ignore[operator]
                 notes[subject] = Message(note.key, **first.values | {"count": count})
@@ -45,12 +46,24 @@ class _Applier:
     reading: dict[str, Any]
     language: str
 
+    @classmethod
+    def of(cls, record: Record, reading: dict[str, Any]) -> "_Applier":
+        """Progress is reported by the client, and not by each worker."""
+        return cls(record, {key: value for key, value in reading.items() if key != "progress"}, current_language())
+
+    def check(self, X: Any, y: Any) -> None:
+        no_rows = _no_rows(in_whole_rows(X))
+        Comparison(self.record, no_rows, None if y is None else np.empty(0), self.reading).residuals()
+
     def _on(self, action: Callable[[Any], Any], number: int, X: Any) -> Any:
         is_frame = is_table(X)
         naming: AbstractContextManager[None] = nullcontext() if is_frame else in_partition(number)
+        if is_frame:
+            X = Partition(X, number)
+        elif X.ndim == 1:
+            X = np.asanyarray(X)[:, None]  # in memory a vector may be one row, but a chunk is always one column
         with speaking(self.language), thread_budget(1), naming:
-            # In memory, a vector as long as the model is wide is one row. A chunk is always one column.
-            return action(Partition(X, number) if is_frame else np.asanyarray(X)[:, None] if X.ndim == 1 else X)
+            return action(X)
 
     def predictions(self, interval: float | None, X: Any, number: int) -> Any:
         if not X.shape[0]:
@@ -61,7 +74,7 @@ class _Applier:
         return self.predictions(interval, X, block_id[0])
 
     def predict_frame(self, interval: float | None, X: Any, partition_info: Any = None) -> Any:
-        return _indexed(self.predictions(interval, X, partition_info["number"] if partition_info else 0), X.index)
+        return _indexed(self.predictions(interval, X, _number(partition_info)), X.index)
 
     def _compared(self, action: Callable[[Comparison], Any], number: int, X: Any, y: Any) -> Any:
         with speaking(self.language):
@@ -75,12 +88,14 @@ class _Applier:
         return np.empty(0) if values is None else values
 
     def frame_residuals(self, X: Any, partition_info: Any = None) -> Any:
-        return _indexed(self.residuals(partition_info["number"] if partition_info else 0, X), X.index).rename(
-            "residual"
-        )
+        return _indexed(self.residuals(_number(partition_info), X), X.index).rename("residual")
 
     def score(self, number: int, X: Any, y: Any = None) -> Any:
         return self._compared(lambda each: Scored(each.total(), each.rows_dropped, each.notes), number, X, y)
+
+
+def _number(partition_info: Any) -> int:
+    return int(partition_info["number"]) if partition_info else 0
 
 
 def _indexed(values: Any, index: Any) -> Any:
@@ -96,21 +111,11 @@ def _no_rows(X: Any) -> Any:
     return X._meta if is_table(X) else np.empty((0, width_of(X)))
 
 
-def _comparing(record: Record, X: Any, y: Any, reading: dict[str, Any]) -> tuple[_Applier, Any]:
-    reading, progress = {key: value for key, value in reading.items() if key != "progress"}, reading.get("progress")
-    partitions = partitions_of(X, {} if y is None else {"y": y}, progress)
-    try:
-        Comparison(record, _no_rows(X), None if y is None else np.empty(0), reading).residuals()
-    except BaseException:
-        partitions.graph.close()
-        raise
-    return _Applier(record, reading, current_language()), partitions
-
-
 def lazy_predictions(record: Record, X: Any, interval: float | None, reading: dict[str, Any]) -> Any:
     """An array for an array. For a frame or a series: a series or, with an interval, a frame, on the same index."""
-    X, reading = in_whole_rows(X), {key: value for key, value in reading.items() if key != "progress"}
-    nothing, applier = predict(record, _no_rows(X), interval, reading)[0], _Applier(record, reading, current_language())
+    X = in_whole_rows(X)
+    applier = _Applier.of(record, reading)
+    nothing = predict(record, _no_rows(X), interval, applier.reading)[0]
     if not hasattr(X, "numblocks"):
         meta = _indexed(nothing, X._meta.index)
         return X.map_partitions(partial(applier.predict_frame, interval), meta=meta, enforce_metadata=False)
@@ -121,12 +126,13 @@ def lazy_predictions(record: Record, X: Any, interval: float | None, reading: di
 
 def lazy_residuals(record: Record, X: Any, y: Any, reading: dict[str, Any]) -> Any:
     """A series for a frame that holds the target. Otherwise an array, which Dask assigns to a frame by position."""
-    applier, partitions = _comparing(record, X, y, reading)
+    applier = _Applier.of(record, reading)
+    applier.check(X, y)
     if y is None:
-        partitions.graph.close()
         return X.map_partitions(applier.frame_residuals, meta=applier.frame_residuals(X._meta), enforce_metadata=False)
     from dask.array import Array
 
+    partitions = partitions_of(X, {"y": y}, reading.get("progress"))
     calls = [(partial(applier.residuals, number), keys) for number, keys in enumerate(partitions.inputs)]
     keys = partitions.graph.add("residuals", calls)
     chunks = X.chunks[:1] if hasattr(X, "numblocks") else ((np.nan,) * len(keys),)
@@ -134,6 +140,8 @@ def lazy_residuals(record: Record, X: Any, y: Any, reading: dict[str, Any]) -> A
 
 
 def lazy_score(record: Record, X: Any, y: Any, reading: dict[str, Any]) -> Scored:
-    applier, partitions = _comparing(record, X, y, reading)
+    applier = _Applier.of(record, reading)
+    applier.check(X, y)
+    partitions = partitions_of(X, {} if y is None else {"y": y}, reading.get("progress"))
     with closing(partitions.graph):
         return partitions.fold(applier.score) or Scored(Score(), 0, [])

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,8 @@ from downslope.rows.doubled import Floats
 from downslope.rows.sources import check_finite
 from downslope.rows.sparse import NARROW_UP_TO, check_stored_values, is_sparse, sparse_slabs
 from downslope.rows.sums import slabs
-from downslope.tables import Block, Schema, is_lazy, is_table, open_new_rows
+from downslope.tables import Block, Schema, is_lazy, is_table, open_new_rows, require_same_order
+from downslope.tables.schema import date_text
 
 if TYPE_CHECKING:
     from downslope.rows.design import Design
@@ -47,10 +48,10 @@ class _ArrayRows:
     rows_dropped: int = 0
 
     def __iter__(self) -> Iterator[_ArrayBatch]:
-        block, width = self.block, self.block.numbers.shape[1]
-        for slab in (
-            sparse_slabs(block, width <= NARROW_UP_TO) if is_sparse(block.numbers) else slabs(block, width // 8 + 1)
-        ):
+        block = self.block
+        width = block.numbers.shape[1]
+        cut = sparse_slabs(block, width <= NARROW_UP_TO) if is_sparse(block.numbers) else slabs(block, width // 8 + 1)
+        for slab in cut:
             yield _ArrayBatch(slab, np.ones(len(slab), dtype=bool))
 
     def notes(self) -> list[Message]:
@@ -70,17 +71,23 @@ class _Designed:
 
     def __iter__(self) -> Iterator[Batch]:
         for batch in self._rows:
-            block, usable = self._design(batch.block), batch.usable.copy()
-            inside = np.isfinite(block.numbers).all(axis=1) & (np.isfinite(block.target) | (not self._with_target))
+            block = self._design(batch.block)
+            usable = batch.usable.copy()
+            inside = np.isfinite(block.numbers).all(axis=1)
+            if self._with_target:
+                inside &= np.isfinite(block.target)
             if not inside.all():
                 self._outside.update(self._design.faults(batch.block.take(np.flatnonzero(~inside))))
-                block, usable[batch.usable] = block.take(np.flatnonzero(inside)), inside
+                block = block.take(np.flatnonzero(inside))
+                usable[batch.usable] = inside
             yield replace(batch, block=block, usable=usable)
 
     def notes(self) -> list[Message]:
-        outside = (Message("formula.unpredicted", term=term, count=count) for term, count in self._outside.items())
-        scale = [Message("formula.scale", target=self._design.schema.target.name)] * self._design.transforms_target
-        return [*self._rows.notes(), *outside, *scale]
+        notes: list[Message] = self._rows.notes()
+        notes += (Message("formula.unpredicted", term=term, count=count) for term, count in self._outside.items())
+        if self._design.transforms_target:
+            notes.append(Message("formula.scale", target=self._design.schema.target.name))
+        return notes
 
 
 @contextmanager
@@ -105,7 +112,7 @@ def _read(schema: Schema, X: Any, y: Any, with_target: bool, reading: dict[str, 
     if with_target and y is None:
         raise InputError("fit.no_y")
     numbers = arrays.matrix(np.atleast_1d(X) if np.isscalar(X) else X)
-    if not is_sparse(X) and np.ndim(X) == 1 and len(numbers) == len(names):
+    if not is_sparse(X) and np.ndim(X) == 1 and len(names) > 1:
         numbers = numbers.T  # one row
     if numbers.shape[1] != len(names):
         raise InputError("fit.wrong_width", given=numbers.shape[1], count=len(names), names=first_few(names))
@@ -113,6 +120,16 @@ def _read(schema: Schema, X: Any, y: Any, with_target: bool, reading: dict[str, 
     for batch in array_rows:
         (check_stored_values if is_sparse(batch.block.numbers) else check_finite)(batch.block, names)
     yield array_rows
+
+
+def _by_name(X: Any, schema: Schema) -> Any:
+    """A row of a pandas frame, as a frame again, so that its labels count. Anything else is left as it is."""
+    if is_lazy(X) or not hasattr(X, "iloc") or X.ndim != 1 or X.index.inferred_type != "string":
+        return X
+    names = {column.name for column in schema.features}
+    has_own_names = schema.features != arrays.schema_of(len(names)).features
+    is_row = X.index.isin(names).any() or (len(names) > 1 and has_own_names)
+    return X.to_frame().T.reset_index(drop=True) if is_row else X
 
 
 def _target_values(y: Any, schema: Schema) -> Any:
@@ -125,6 +142,37 @@ def _for_every_row(batch: Batch, values: Floats) -> Floats:
     return full
 
 
+class _Extrapolation:
+    """The rows that lie outside the training range, and how far each column goes."""
+
+    def __init__(self, record: Record) -> None:
+        self._record = record
+        self._rows = 0
+        self._lowest, self._highest = record.ranges
+
+    def add(self, numbers: Floats) -> None:
+        lows, highs = self._record.ranges
+        if rows := int(((numbers < lows) | (numbers > highs)).any(axis=1).sum()):
+            self._rows += rows
+            self._lowest = np.minimum(self._lowest, numbers.min(axis=0))
+            self._highest = np.maximum(self._highest, numbers.max(axis=0))
+
+    def notes(self) -> list[Message]:
+        if not self._rows:
+            return []
+        record = self._record
+        names = [column.name for column in record.schema.features if column.kind != "category"]
+        dates = {column.name for column in record.source.features if column.kind == "date"}
+        columns = []
+        for name, low, high, lowest, highest in zip(names, *record.ranges, self._lowest, self._highest, strict=True):
+            if lowest < low or highest > high:
+                ends = {"value": lowest if low - lowest > highest - high else highest, "low": low, "high": high}
+                shown = {end: date_text(value) if name in dates else f"{value:.6g}" for end, value in ends.items()}
+                columns.append(Message("tables.beyond", name=name, **shown))
+        shortened = columns if len(columns) <= 4 else [*columns[:3], Message("common.more", count=len(columns) - 3)]
+        return [Message("remarks.outside_range", count=self._rows, names=shortened)]
+
+
 class Predictor:
     """Makes the new columns for each batch, and counts the rows that are extrapolated."""
 
@@ -135,14 +183,12 @@ class Predictor:
                 raise InputError("fit.no_inference")
         self._record, self._interval = record, interval
         self.rows_without_value = 0
-        self._rows_outside, self._columns_outside = 0, np.zeros(record.ranges.shape[1], dtype=bool)
+        self._extrapolation = _Extrapolation(record)
 
     def __call__(self, batch: Batch) -> dict[str, Floats]:
         record, block = self._record, batch.block
         if not is_sparse(block.numbers):
-            outside = (block.numbers < record.ranges[0]) | (block.numbers > record.ranges[1])
-            self._rows_outside += int(outside.any(axis=1).sum())
-            self._columns_outside |= outside.any(axis=0)
+            self._extrapolation.add(block.numbers)
         with np.errstate(all="ignore"):
             columns = {"prediction": record.model.predict(block)}
             if self._interval is not None and (inference := record.inference):
@@ -151,28 +197,35 @@ class Predictor:
                 errors = np.hypot(record.model.prediction_errors(block, inference.covariance_root), noise)
                 reach = inference.multiplier(self._interval) * errors
                 columns |= {"lower": columns["prediction"] - reach, "upper": columns["prediction"] + reach}
-        self.rows_without_value += int(np.isnan(columns["prediction"]).sum()) if record.hypothesis else 0
+        if record.hypothesis:
+            self.rows_without_value += int(np.isnan(columns["prediction"]).sum())
         return {name: _for_every_row(batch, record.response(values)) for name, values in columns.items()}
 
     def notes(self) -> list[Message]:
-        numeric = [column.name for column in self._record.schema.features if column.kind != "category"]
-        names = [name for name, outside in zip(numeric, self._columns_outside, strict=True) if outside]
-        notes = [Message("remarks.outside_range", count=self._rows_outside, names=first_few(names))] if names else []
+        notes = self._extrapolation.notes()
         if self.rows_without_value and (hypothesis := self._record.hypothesis):
             notes.append(Message("formula.unpredicted", term=hypothesis.text, count=self.rows_without_value))
         return notes
+
+
+class _Compared(NamedTuple):
+    """A value for every row of a batch, with NaN where a row is not usable."""
+
+    target: Floats
+    prediction: Floats
+    weights: Floats | None
 
 
 class Comparison:
     """The target beside the prediction, batch by batch. `notes` and `rows_dropped` are known once it has been read."""
 
     def __init__(self, record: Record, X: Any, y: Any, reading: dict[str, Any]) -> None:
-        self._record, self._X, self._y, self._reading = record, X, y, reading
+        self._record, self._y, self._reading = record, y, reading
+        self._X = _by_name(X, record.source)
         self.notes: list[Message] = []
         self.rows_dropped = 0
 
-    def __iter__(self) -> Iterator[tuple[Floats, Floats, Floats | None]]:
-        """Target, prediction and weights for every row, with NaN where a row is not usable."""
+    def __iter__(self) -> Iterator[_Compared]:
         record, y = self._record, self._y
         given_apart = y is not None and is_table(self._X)
         if given_apart and record.design and record.design.transforms_target:
@@ -180,11 +233,13 @@ class Comparison:
         with new_rows(record, self._X, y, not given_apart, **self._reading) as rows:
             predictor = Predictor(record, None)
             if given_apart:
+                require_same_order(self._X, y, "target")
                 prediction = np.concatenate([predictor(batch)["prediction"] for batch in rows])
-                yield arrays.vector("y", _target_values(y, record.schema), len(prediction)), prediction, None
-            for batch in () if given_apart else rows:
-                weights = None if batch.block.weights is None else _for_every_row(batch, batch.block.weights)
-                yield _for_every_row(batch, batch.block.target), predictor(batch)["prediction"], weights
+                yield _Compared(arrays.vector("y", _target_values(y, record.schema), len(prediction)), prediction, None)
+            else:
+                for batch in rows:
+                    weights = None if batch.block.weights is None else _for_every_row(batch, batch.block.weights)
+                    yield _Compared(_for_every_row(batch, batch.block.target), predictor(batch)["prediction"], weights)
             self.notes = [*rows.notes(), *predictor.notes()]
             self.rows_dropped = rows.rows_dropped + predictor.rows_without_value
 
@@ -223,7 +278,7 @@ def predict(record: Record, X: Any, interval: float | None, reading: dict[str, A
         from downslope.api.lazy_rows import lazy_predictions
 
         return lazy_predictions(record, X, interval, reading), []
-    with new_rows(record, X, **reading) as rows:
+    with new_rows(record, _by_name(X, record.source), **reading) as rows:
         predictor = Predictor(record, interval)
         table = np.concatenate([np.column_stack(list(predictor(batch).values())) for batch in rows])
         return table[:, 0] if interval is None else table, [*rows.notes(), *predictor.notes()]

@@ -56,7 +56,8 @@ class _Sample:
         return cls(block.take(rows), lots[rows // RUN], share, size)
 
     def __add__(self, other: "_Sample") -> "_Sample":
-        lots, share = np.append(self.lots, other.lots), min(self.share, other.share)
+        lots = np.append(self.lots, other.lots)
+        share = min(self.share, other.share)
         if len(lots) > self.size:
             share = min(share, float(np.partition(lots, self.size)[self.size]))
         rows = np.flatnonzero(lots < share)
@@ -100,14 +101,18 @@ class _Work:
 
     def _rows(self, block: Block) -> RowsInMemory:
         rows = RowsInMemory([block])
-        rows.present, rows.compiled, rows.shares = self.present, self.compiled, 1
+        rows.present = self.present
+        rows.compiled = self.compiled
+        rows.shares = 1
         return rows
 
     def preview(self, size: int, *partition: Any) -> list[Block] | None:
         with self.opened(*partition) as (pieces, _):
-            # The copy lets go of the partition.
-            found = (rows.preview(size) for rows in pieces if next(rows.chunks(), None))
-            return next(([block.take(np.arange(len(block)))] for block in found), None)
+            for rows in pieces:
+                if next(rows.chunks(), None):
+                    block = rows.preview(size)
+                    return [block.take(np.arange(len(block)))]  # a copy, which lets go of the partition
+        return None
 
     def chunks(self, *partition: Any) -> list[Block]:
         with self.opened(*partition) as (pieces, _):
@@ -195,7 +200,8 @@ class ClusterRows(Rows):
         starts = np.array([0, *accumulate(self._partitions.lengths())])
         rows = copy(self)
         rows._first = None
-        rows.present, rows._several_passes = Presence(partial(_by_row_number, keep, starts)), True
+        rows._several_passes = True
+        rows.present = Presence(partial(_by_row_number, keep, starts))
         return rows
 
     def mapped(self, make: Make, sample_size: int) -> Rows:
@@ -236,7 +242,8 @@ class ClusterRows(Rows):
             partitions.keep()
         share = size / max(sum(partitions.known_lengths), 1) if partitions.known_lengths else 0
         offered = max(2 * size // len(partitions), _FEWEST_OFFERED)
-        each = _ChunkTask(task, not partitions.graph.is_computed, 0 if first else size, share, offered)
+        checks_columns = not partitions.graph.is_computed
+        each = _ChunkTask(task, checks_columns, 0 if first else size, share, offered)
         found: _Yield = partitions.fold(partial(self._work.run, each, not first))
         if not first:
             self._settle(found.account)

@@ -7,9 +7,10 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
+from downslope.messages import InputError
 from downslope.tables.encoding import text_encoding
 from downslope.tables.lazy import is_lazy, is_lazy_frame
-from downslope.tables.options import Picker, Progress, ReadOptions, paths_of
+from downslope.tables.options import Picker, Progress, ReadOptions, paths_of, require_same_order
 from downslope.tables.replace import StrPath, replacing
 from downslope.tables.schema import Block, Column, Schema
 
@@ -30,6 +31,7 @@ __all__ = [
     "open_table",
     "prediction_writer",
     "replacing",
+    "require_same_order",
     "text_encoding",
 ]
 
@@ -64,6 +66,8 @@ def open_table(
     """
     from downslope.tables.table import Table
 
+    if features is not None and not (features := _texts(features)):
+        raise InputError("tables.no_features_named")
     kind = Table
     if is_lazy(source):
         from downslope.tables.partitioned import PartitionedTable

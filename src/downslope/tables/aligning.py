@@ -35,10 +35,8 @@ def partitions_of(X: Any, vectors: Mapping[str, Any], progress: Progress | None 
         unpaired = [name for name in vectors if name not in lazy or not _may_be_paired(main, by_name[name])]
         if unpaired and main.known_lengths is None:
             # The vectors may come of the same work as X, which must not be done again for them.
-            together = [[*keys] for keys in main.inputs]
-            for other in (other for other in others if len(other) == len(main)):
-                together = [mine + theirs for mine, theirs in zip(together, other.inputs, strict=True)]
-            main.known_lengths = Partitions(graph, together).lengths()
+            alike = [keys for keys in graph.keys if len(keys) == len(main)]
+            main.known_lengths = Partitions(graph, [list(keys) for keys in zip(*alike, strict=True)]).lengths()
         columns = [graph.keys[0]]
         for name, vector in vectors.items():
             if name in unpaired:
@@ -61,9 +59,10 @@ def _require_one_order(graph: Graph, names: list[str]) -> None:
         steps = {str(key[0] if isinstance(key, tuple) else key) for key in graph.needed_for(keys)}
         return {step for step in steps if "diskshuffle" in step or ("p2p" in step and "rechunk" not in step)}
 
-    of_rows = shuffles(graph.keys[0]) if names else set()
+    if not names or not (of_rows := shuffles(graph.keys[0])):
+        return
     for name, keys in zip(names, graph.keys[1:], strict=True):
-        if of_rows and shuffles(keys) not in (set(), of_rows):
+        if shuffles(keys) not in (set(), of_rows):
             raise InputError("cluster.shuffled_apart", name=name)
 
 

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from datetime import date
 
 import numpy as np
 import polars as pl
 
+from downslope.tables.centuries import NEAR
 from downslope.tables.marks import ACCOUNTING_ZERO, CURRENCY, MISSING_NUMBER, MISSING_TEXT, SAME_UNIT, SIGN, SPACES
+from downslope.tables.schema import Column
 
 _MICROSECONDS_A_DAY = 86_400e6
 _TYPED_FORMS = dict(
@@ -17,6 +20,7 @@ _GROUPED = r"^[+-]?[1-9]\d{0,2}(?:(?:,\d{2,3})*,\d{3}|(?: \d{3})+|(?:'\d{3})+)(?
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _MONTH = rf"({'|'.join(_MONTHS)})[a-z]*\.?"
 MONTH_AND_YEAR = rf"(?i)^({'|'.join(_MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?(?:[-/]| ?')(\d\d)$"
+FULL_YEAR = r"^[^:]*\d{4}"
 # Each rewrites a form whose order is beyond doubt as year-month-day.
 _TO_ISO = (
     (r"^(\d{4})年(\d\d?)月(\d\d?)日", "$1-$2-$3"),
@@ -63,7 +67,30 @@ def is_missing(cells: pl.Series, na: Sequence[str]) -> pl.Series:
         return cells.is_nan().fill_null(True)
     if is_number(cells):
         return pl.Series(np.isnan(numbers(cells, na=na).to_numpy()))
-    return cells.is_null() if is_date(cells) else text(cells, na).str.contains(MISSING_NUMBER).fill_null(True)
+    if is_date(cells):
+        return dates(cells, na=na).is_nan().fill_null(True) if na else cells.is_null()
+    return text(cells, na).str.contains(MISSING_NUMBER).fill_null(True)
+
+
+def holds_mark(cells: pl.Series, mark: str, column: Column) -> bool:
+    """Whether any cell is `mark`, in its text or by its value."""
+    if not mark or (as_text(cells).str.strip_chars(SPACES) == mark).any():
+        return True
+    if column.kind == "category":
+        return labels(cells, [mark]).null_count() > labels(cells, []).null_count()
+    return values(cells, column, [mark]).is_nan().sum() > values(cells, column, []).is_nan().sum()
+
+
+def values(cells: pl.Series, column: Column, na: Sequence[str]) -> pl.Series:
+    """The cells of a column of numbers or dates."""
+    if column.kind == "date":
+        return dates(cells, column.date_order, column.first_year, na)
+    return numbers(cells, column.decimal, na)
+
+
+def first_true(mask: pl.Series) -> int | None:
+    rows = mask.arg_true()
+    return int(rows[0]) if len(rows) else None
 
 
 def labels(cells: pl.Series, na: Sequence[str], na_is_level: bool = False) -> pl.Series:
@@ -84,18 +111,18 @@ def is_na_code(cells: pl.Series) -> pl.Series:
 def numbers(cells: pl.Series, decimal: str = ".", na: Sequence[str] = ()) -> pl.Series:
     """The cells as correctly rounded doubles. A number in `na` is missing however it is spelled."""
     if cells.dtype == pl.Duration:
-        values = cells.dt.total_microseconds() / _MICROSECONDS_A_DAY
+        read = cells.dt.total_microseconds() / _MICROSECONDS_A_DAY
     elif cells.dtype.is_float() or cells.dtype.is_integer() or cells.dtype == pl.Boolean:
-        values = cells.cast(pl.Float64)
+        read = cells.cast(pl.Float64)
     else:
-        values = _parse_numbers(cells.cast(pl.String), "." if cells.dtype.is_decimal() else decimal)
+        read = _parse_numbers(cells.cast(pl.String), "." if cells.dtype.is_decimal() else decimal)
     for mark in na:
         with suppress(ValueError):
             code = float(mark.replace(decimal, "."))
             # A float32 column holds the code rounded to its own precision.
             code = pl.Series([code]).cast(cells.dtype).item() if cells.dtype == pl.Float32 else code
-            values = values.set((values == code).fill_null(False), float("nan"))
-    return values
+            read = read.set((read == code).fill_null(False), float("nan"))
+    return read
 
 
 def units(cells: pl.Series) -> pl.Series:
@@ -107,17 +134,17 @@ def bare_numbers(cells: pl.Series, decimal: str) -> pl.Series:
     """The text cells that hold a number with no grouping, currency or the like."""
     if decimal == ",":
         cells = cells.str.replace(".", "?", literal=True).str.replace(",", ".", literal=True)
-    values = cells.cast(pl.Float64, strict=False)
-    may_be_padded = values.null_count() - cells.null_count() > len(cells) / 8
-    return cells.str.strip_chars(" ").cast(pl.Float64, strict=False) if may_be_padded else values
+    read = cells.cast(pl.Float64, strict=False)
+    may_be_padded = read.null_count() - cells.null_count() > len(cells) / 8
+    return cells.str.strip_chars(" ").cast(pl.Float64, strict=False) if may_be_padded else read
 
 
 def _parse_numbers(cells: pl.Series, decimal: str) -> pl.Series:
-    values = bare_numbers(cells, decimal)
-    if values.null_count() == cells.null_count():
-        return values
-    rest = (values.is_null() & cells.is_not_null()).arg_true()
-    return values.scatter(rest, _by_distinct(cells.gather(rest), lambda distinct: _undress(distinct, decimal)))
+    read = bare_numbers(cells, decimal)
+    if read.null_count() == cells.null_count():
+        return read
+    rest = (read.is_null() & cells.is_not_null()).arg_true()
+    return read.scatter(rest, _by_distinct(cells.gather(rest), lambda distinct: _undress(distinct, decimal)))
 
 
 def _undress(cells: pl.Series, decimal: str) -> pl.Series:
@@ -139,17 +166,27 @@ def _undress(cells: pl.Series, decimal: str) -> pl.Series:
     return bare.cast(pl.Float64, strict=False)
 
 
-def dates(cells: pl.Series, order: str | None) -> pl.Series:
-    """The cells as days since 1970-01-01, UTC. `order` applies to dates that do not show their own."""
+def dates(
+    cells: pl.Series, order: str | None = None, first_year: int | None = None, na: Sequence[str] = ()
+) -> pl.Series:
+    """The cells as days since 1970-01-01, UTC. A date in `na` is NaN however it is spelled.
+
+    `order` applies to dates that do not show their own. Two-digit years lie in the century from `first_year`.
+    """
     if is_date(cells):
         microseconds = cells.dt.epoch("us")
     else:
-        microseconds = _by_distinct(cells.cast(pl.String), lambda distinct: _parse_dates(distinct, order))
+        start = first_year or date.today().year + NEAR - 99
+        microseconds = _by_distinct(cells.cast(pl.String), lambda distinct: _parse_dates(distinct, order, start))
     # Polars would multiply by the reciprocal, and a whole day would not always come out whole.
-    return pl.Series(microseconds.cast(pl.Float64).to_numpy() / _MICROSECONDS_A_DAY, nan_to_null=True)
+    days = pl.Series(microseconds.cast(pl.Float64).to_numpy() / _MICROSECONDS_A_DAY, nan_to_null=True)
+    if not na:
+        return days
+    marked = dates(pl.Series(list(na)), order, first_year).drop_nulls()
+    return days.set(days.is_in(marked.implode()).fill_null(False), float("nan"))
 
 
-def _parse_dates(cells: pl.Series, order: str | None) -> pl.Series:
+def _parse_dates(cells: pl.Series, order: str | None, first_year: int) -> pl.Series:
     cell = pl.first().str.strip_chars(SPACES).str.to_lowercase()
     for pattern, iso in _TO_ISO:
         cell = cell.str.replace(pattern, iso)
@@ -161,9 +198,10 @@ def _parse_dates(cells: pl.Series, order: str | None) -> pl.Series:
     year_first = (a.str.len_bytes() == 4) | (b.str.len_bytes() == 3)
     ordered = {"ymd": (a, b, c), "dmy": (c, b, a), "mdy": (c, a, b), None: (pl.lit(None, pl.String),) * 3}[order]
     year, month, day = (pl.when(year_first).then(x).otherwise(y) for x, y in zip((a, b, c), ordered, strict=True))
-    century = pl.when(year.str.len_bytes() != 2).then(pl.lit("")).when(year < "69").then(20).otherwise(19)
+    in_century = first_year + (year.cast(pl.Int32, strict=False) - first_year) % 100
+    year = pl.when(year.str.len_bytes() == 2).then(in_century.cast(pl.String)).otherwise(year)
     month = month.replace(_MONTHS, [str(number) for number in range(1, 13)])
-    iso_date = pl.format("{}{}-{}-{}", century, year, month, day).str.extract(r"^(\d{4}-.*)")
+    iso_date = pl.format("{}-{}-{}", year, month, day).str.extract(r"^(\d{4}-.*)")
 
     def number(name: str) -> pl.Expr:
         return pl.col(name).cast(pl.Float64).fill_null(0)

@@ -1,13 +1,15 @@
 """Which columns a fit uses: those that the user names, or else those that a first look should."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 from downslope.messages import InputError, Message
+from downslope.tables.names import folded
+from downslope.tables.profile import Profile
 from downslope.tables.schema import MAX_LEVELS
 from downslope.tables.source import Source
-from downslope.tables.survey import Profile
 
 ROWS_PER_LEVEL = 10
 FEW_LEVELS, ROWS_PER_FEW_LEVELS = 12, 2
@@ -31,7 +33,7 @@ class Request:
     @property
     def labelled(self) -> list[str]:
         """The columns that are read as labels, whatever they hold."""
-        return [*self.categorical, *[self.target] * self.has_labels]
+        return [*self.categorical, self.target] if self.has_labels else self.categorical
 
     @classmethod
     def resolve(cls, source: Source, asked: Mapping[str, Sequence[str]]) -> Self:
@@ -40,33 +42,49 @@ class Request:
         features, exclude, categorical = found["features"], found["exclude"], found["categorical"]
         needed = found.get("needed", [])
         spoken_for = {*features, *needed, *exclude, *categorical, *found["weights"]}
-        free = [name for name in source.names if name not in spoken_for]
-        target = next(iter(found["target"] or [n for n in free[::-1] if n not in source.unnamed]), None)
-        if target is None:
+        free = [name for name in source.names if name not in spoken_for and name not in source.unnamed]
+        if not (targets := found["target"] or free[-1:]):
             raise InputError("tables.no_target")
+        target = targets[0]
         for option in ("features", "exclude", "categorical"):
             if target in found[option]:
                 raise InputError("tables.target_twice", name=target, option=option)
         candidates = features or [name for name in source.names if name not in (target, *found["weights"])]
         kept = [name for name in dict.fromkeys([*candidates, *needed]) if name not in exclude]
+        if idle := [name for name in categorical if name not in kept]:
+            raise InputError("tables.categorical_unused", name=idle[0])
         named = frozenset([*features, *needed, *categorical])
         return cls(target, next(iter(found["weights"]), None), kept, named, categorical)
 
 
+@dataclass(frozen=True)
+class Choice:
+    features: list[str]
+    left_out: dict[str, Message]
+    """Why each other candidate is not a feature."""
+
+
 def find_all(source: Source, pieces: Sequence[str], option: str) -> list[str]:
     """The columns that `pieces` name. A list that was split at commas may have split a name too."""
-    longest = 1 + max(name.count(",") for name in source.names)
-    names, start = [], 0
+    longest = 1 + max(folded(name).count(",") for name in source.names)
+    names: list[str] = []
+    start = 0
     while start < len(pieces):
-        for end in range(min(start + longest, len(pieces)), start, -1):
-            if name := source.find(",".join(pieces[start:end])):
-                break
-        else:
-            hint = source.hint(pieces[start])
-            raise InputError("tables.no_column", name=pieces[start], option=option, hint=hint)
-        names.append(name)
+        ends = range(min(start + longest, len(pieces)), start, -1)
+        end = next((end for end in ends if source.find(",".join(pieces[start:end]))), start + 1)
+        piece = ",".join(pieces[start:end])
+        name = source.find(piece)
+        names += [name] if name else _split_at_wide_commas(source, piece, option)
         start = end
     return list(dict.fromkeys(names))
+
+
+def _split_at_wide_commas(source: Source, piece: str, option: str) -> list[str]:
+    """A Chinese keyboard types a list with its own commas."""
+    parts = re.split("[，、]", piece)
+    if len(parts) == 1 or option in ("target", "weights"):
+        raise InputError("tables.no_column", name=piece, option=option, hint=source.hint(piece))
+    return find_all(source, parts, option)
 
 
 def is_settled(profiles: Iterable[Profile], source: Source) -> bool:
@@ -76,6 +94,7 @@ def is_settled(profiles: Iterable[Profile], source: Source) -> bool:
     return bool(shown or source.parts[0].separator != ";") and all(
         profile.kind != "category"
         and not profile.id_like
+        and not profile.short_years
         and profile.present > 0.75 * profile.rows
         and (shown or not profile.two_ways)
         and (profile.example_date is None or profile.votes["dmy"] + profile.votes["mdy"] > 0)
@@ -83,11 +102,11 @@ def is_settled(profiles: Iterable[Profile], source: Source) -> bool:
     )
 
 
-def choose(request: Request, profiles: Mapping[str, Profile], source: Source) -> tuple[list[str], dict[str, Message]]:
-    """The features, and why each other candidate is left out."""
-    for name, role in ((request.target, "target"), (request.weights, "weights")):
-        if name is not None and not (role == "target" and request.has_labels):
-            _require_numbers(profiles[name], role, source)
+def choose(request: Request, profiles: Mapping[str, Profile], source: Source) -> Choice:
+    if not request.has_labels:
+        _require_numbers(profiles[request.target], "target", source)
+    if request.weights is not None:
+        _require_numbers(profiles[request.weights], "weights", source)
     left_out = {}
     for name in request.candidates:
         profile = profiles[name]
@@ -103,7 +122,7 @@ def choose(request: Request, profiles: Mapping[str, Profile], source: Source) ->
         left_out |= {name: Message("tables.identifier") for name in set(features) - set(informative)}
     # A separator at the end of each line makes a column that nobody meant.
     listed = [name for name in request.candidates if name not in source.unnamed or profiles[name].filled]
-    return informative or features, {name: left_out[name] for name in listed if name in left_out}
+    return Choice(informative or features, {name: left_out[name] for name in listed if name in left_out})
 
 
 def _require_numbers(profile: Profile, role: str, source: Source) -> None:
@@ -139,7 +158,7 @@ def too_thin(profile: Profile) -> Message | None:
     needed = ROWS_PER_LEVEL if count > FEW_LEVELS else ROWS_PER_FEW_LEVELS
     if typical >= needed:
         return None
-    example = profile.first_word[1] if profile.first_word else min(profile.levels)
+    example = profile.first_word.text if profile.first_word else min(profile.levels)
     return Message("tables.free_text", count=count, rows=profile.filled, needed=needed, example=example[:40])
 
 

@@ -2,11 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from datetime import date
 
 from downslope.messages import InputError
+from downslope.tables.centuries import first_year
+from downslope.tables.profile import Cell, Profile
 from downslope.tables.schema import Column
 from downslope.tables.source import Chunk, Source
-from downslope.tables.survey import Profile, survey
+from downslope.tables.survey import survey
 
 
 class Conventions:
@@ -35,40 +39,58 @@ class Conventions:
             usual = separator == "," or ("," not in doubtful and separator != ";")
             if not doubtful or (usual and trained != ",") or (trained == "." and "," not in doubtful):
                 return "."
-        position, cell = min(doubtful.values())
-        raise InputError("tables.doubtful_decimal", name=profile.name, value=cell, place=self._source.locate(position))
+        raise self._doubt("tables.doubtful_decimal", profile, min(doubtful.values()))
 
-    def date_order(self, profile: Profile, trained: str | None = None) -> str | None:
+    def _date_order(self, profile: Profile, trained: str | None) -> str | None:
         if (given := self._source.options.date_order) or profile.example_date is None:
             return given or trained
         if trained == "ymd" and not profile.year_last:
             return trained
         order = _voted([profile]) or trained or _voted(self._profiles)
-        # Days taken for years scatter a column over decades, so the right order tends to move least from row to row.
-        is_smoother = 1.25 * profile.travel["ymd"] <= profile.travel[order or "dmy"]
-        if (
-            order not in ("ymd", trained or "ymd")
-            and not profile.year_last
-            and is_smoother
-            and "year" in profile.two_ways
-        ):
-            key, (position, cell) = "tables.doubtful_year", profile.two_ways["year"]
-        elif order or "date" not in profile.two_ways:
-            return order or "dmy"
-        else:
-            key, (position, cell) = "tables.doubtful_date", profile.two_ways["date"]
-        place = self._source.locate(position)
-        raise InputError(key, name=profile.name, value=cell, place=place, order=order or "dmy")
+        if _year_may_be_first(profile, order, trained):
+            raise self._doubt("tables.doubtful_year", profile, profile.two_ways["year"], order=order or "dmy")
+        if not order and "date" in profile.two_ways:
+            raise self._doubt("tables.doubtful_date", profile, profile.two_ways["date"])
+        return order or "dmy"
+
+    def dated(self, profile: Profile, trained: Column) -> Column:
+        """The column, with its order of dates and its century. What it was `trained` with counts where it is set."""
+        order = self._date_order(profile, trained.date_order)
+        years = {year for reading, year in profile.short_years if reading in (None, order)}
+        if trained.first_year or not years:
+            return replace(trained, date_order=order)
+        if (start := first_year(years, date.today().year)) is None:
+            raise InputError("tables.doubtful_century", name=profile.name)
+        return replace(trained, date_order=order, first_year=start)
+
+    def refuse_idle_options(self, columns: Iterable[Column]) -> None:
+        """A decimal mark or an order of dates must meet a column that is written as text."""
+        texts = {profile.name for profile in self._profiles if self._source.has_text or not profile.is_typed}
+        kinds = {column.kind for column in columns if column.name in texts}
+        if self._source.options.decimal and "number" not in kinds:
+            raise InputError("tables.no_text_numbers")
+        if self._source.options.date_order and "date" not in kinds:
+            raise InputError("tables.no_text_dates")
 
     def column(self, profile: Profile) -> Column:
         if profile.kind == "date":
-            return Column(profile.name, "date", date_order=self.date_order(profile))
+            return self.dated(profile, Column(profile.name, "date"))
         if profile.kind == "category":
             return Column(profile.name, "category", tuple(profile.levels))
         return self.number(profile)
 
     def number(self, profile: Profile) -> Column:
         return Column(profile.name, decimal=self.decimal(profile), unit=profile.unit)
+
+    def _doubt(self, key: str, profile: Profile, cell: Cell, **values: str) -> InputError:
+        return InputError(key, name=profile.name, value=cell.text, place=self._source.locate(cell.position), **values)
+
+
+def _year_may_be_first(profile: Profile, order: str | None, trained: str | None) -> bool:
+    if order == "ymd" or (trained and order == trained) or profile.year_last or "year" not in profile.two_ways:
+        return False
+    # Days taken for years scatter a column over decades, so the right order tends to move least from row to row.
+    return 1.25 * profile.travel["ymd"] <= profile.travel[order or "dmy"]
 
 
 def _voted(profiles: Iterable[Profile]) -> str | None:

@@ -181,7 +181,7 @@ class DelimitedFile:
             return False
         index = max(named, key=lambda index: index in self.layout.valued)
         cells = columns[index]
-        return cells.dtype == pl.String and (cells.str.strip_chars(SPACES) == self.header[index]).any()
+        return cells.dtype == pl.String and cells.str.strip_chars(SPACES).is_in([self.header[at] for at in named]).any()
 
     def _mend(self, text: bytes, row: int, first_line: int) -> tuple[pl.DataFrame, int]:
         """The rows of an irregular piece, and its number of lines."""
@@ -189,11 +189,15 @@ class DelimitedFile:
         width, required = self.width, self.layout.required
         if self.separator != " " and '" ' in decoded:
             decoded = re.sub(rf'(?<!")" +(?=[{re.escape(self.separator)}\r\n])', '"', decoded)
-        probe = self.header[required - 1] if self.header and width > 1 else None
+        # A quote opens a cell only if the spaces before it are skipped.
+        keep_spaces = self.separator != " " and not re.search(rf'(?m)(?:^|{re.escape(self.separator)}) +"', decoded)
+        names = set(self.header) - {""} if self.header and width > 1 else set()
+        lines = io.StringIO(decoded, newline="")
         cells: list[str] = []
-        done, shift = 0, first_line - row
+        done = 0
+        shift = first_line - row
         try:
-            for count, fields in records(io.StringIO(decoded, newline=""), self.separator, strict=True):
+            for count, fields in records(lines, self.separator, strict=True, keep_spaces=keep_spaces):
                 line, done = first_line + done, count
                 if len(fields) != width:
                     if len(fields) < width and width > 1 and not any(trimmed(fields)):
@@ -201,7 +205,7 @@ class DelimitedFile:
                     if (width > 1 and len(fields) < required) or any(trimmed(fields[width:])):
                         raise InputError("tables.ragged", place=self._place(line), count=len(fields), width=width)
                     fields = self._padded(fields)
-                if probe and probe in fields[required - 1] and trimmed(fields) == self.header:
+                if fields[required - 1].strip(SPACES) in names and self._is_header(trimmed(fields), line):
                     self._skipped[line] = self.separator.join(fields)
                     continue
                 if line - row != shift:
@@ -212,6 +216,11 @@ class DelimitedFile:
             raise InputError("tables.bad_quote", place=self._place(first_line + done)) from None
         flat = pl.Series(cells, dtype=pl.String).replace("", None)
         return pl.DataFrame({str(index): flat.gather_every(width, index) for index in range(width)}), done
+
+    def _is_header(self, cells: list[str], line: int) -> bool:
+        if cells != self.header and self.layout.valued and sorted(cells) == sorted(self.header or ()):
+            raise InputError("tables.header_reordered", place=self._place(line))
+        return cells == self.header
 
     def _decoded(self, text: bytes, first_line: int) -> str:
         if (at := _long_line(text)) is not None:

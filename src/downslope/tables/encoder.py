@@ -1,9 +1,8 @@
 """From a chunk of cells to a block of numbers and codes, with every cell checked."""
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from datetime import date, timedelta
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -13,47 +12,14 @@ from numpy.typing import NDArray
 from downslope.messages import InputError, Message
 from downslope.tables import cells
 from downslope.tables.marks import SIGN
-from downslope.tables.notes import shortened
 from downslope.tables.schema import Block, Column
 from downslope.tables.source import Chunk, Source
 from downslope.tables.spelling import Spellings
+from downslope.tables.tally import Tally
 from downslope.tables.workbook import Sheet
 
 UNSEEN = -1
 """The code of a level that the column does not list."""
-_EPOCH = date(1970, 1, 1)
-
-
-@dataclass
-class Tally:
-    """What became of the rows of one pass."""
-
-    used: int = 0
-    dropped: int = 0
-    weightless: int = 0
-    missing: Counter[str] = field(default_factory=Counter)
-    respelled: dict[tuple[str, str], str] = field(default_factory=dict)
-    """The level that was read for a column's name and another spelling."""
-    future: dict[str, Message] = field(default_factory=dict)
-    """By column, a caution for the first two-digit year that is yet to come."""
-
-    def __add__(self, other: "Tally") -> "Tally":
-        counts = self.used + other.used, self.dropped + other.dropped, self.weightless + other.weightless
-        return Tally(
-            *counts, self.missing + other.missing, self.respelled | other.respelled, other.future | self.future
-        )
-
-    def remarks(self) -> list[Message]:
-        changes: dict[str, list[Message]] = {}
-        for (name, spelling), level in sorted(self.respelled.items()):
-            changes.setdefault(name, []).append(Message("tables.read_as", value=spelling[:40], level=level[:40]))
-        notes = [Message("tables.respelled", name=name, changes=shortened(some, 6)) for name, some in changes.items()]
-        return [*notes, *self.future.values()]
-
-    def costs(self) -> list[object]:
-        """The columns that cost the most rows."""
-        costs = [Message("tables.cost", name=name, count=count) for name, count in (+self.missing).most_common()]
-        return shortened(costs, 12)
 
 
 @dataclass(frozen=True)
@@ -82,9 +48,8 @@ class Encoder:
         """Makes this encoder for another source."""
         self.categories = [column for column in features if column.kind == "category"]
         self._width = len(features) - len(self.categories)
-        self._numeric = [column for column in features if column.kind != "category"] + [
-            c for c in (target, weights) if c
-        ]
+        self._numeric = [column for column in features if column.kind != "category"]
+        self._numeric += filter(None, (target, weights))
         self._spellings = {c.name: Spellings(c.levels) for c in (*features, *self._numeric) if c.kind == "category"}
         self._units = {column.name: column.unit for column in self._numeric}
 
@@ -110,6 +75,8 @@ class Encoder:
         for column, label in zip(self.categories, labels, strict=True):
             if label.null_count():
                 gaps[column.name] = label.is_null().to_numpy()
+        if not tally.marks.issuperset(self._na):
+            tally.marks |= self._marks_among(columns, gaps)
 
         usable = np.ones(len(chunk), bool)
         if self._weights:
@@ -117,7 +84,8 @@ class Encoder:
             usable = values[:, -1] != 0
             tally.weightless += int((~usable).sum())
         if gaps:
-            counted, masks = usable.copy(), list(gaps.values())
+            counted = usable.copy()
+            masks = list(gaps.values())
             if len(gaps) == len(columns):
                 counted[chunk.empty_rows(np.flatnonzero(np.all(masks, axis=0)))] = False
             usable &= ~np.any(masks, axis=0)
@@ -138,7 +106,10 @@ class Encoder:
         positions: range | NDArray[np.int64] = range(decoded.start, decoded.start + len(values))
         if not decoded.usable.all():
             rows = np.flatnonzero(decoded.usable)
-            values, codes, positions = values.T.take(rows, axis=1).T, codes.T.take(rows, axis=1).T, decoded.start + rows
+            # Taking from the transpose keeps each column contiguous.
+            values = values.T.take(rows, axis=1).T
+            codes = codes.T.take(rows, axis=1).T
+            positions = decoded.start + rows
         target = values[:, self._width] if self._target else np.full(len(values), np.nan)
         return Block(values[:, : self._width], codes, target, values[:, -1] if self._weights else None, positions)
 
@@ -153,61 +124,73 @@ class Encoder:
     def _numbers(self, column: Column, read: pl.Series, start: int, tally: Tally) -> pl.Series:
         if column.kind == "category":
             return self._label_codes(column, self._labels(column, read, tally), start)
-        is_date = column.kind == "date"
-        values = cells.dates(read, column.date_order) if is_date else cells.numbers(read, column.decimal, self._na)
+        values = cells.values(read, column, self._na)
         if self._na and read.dtype == pl.String:
             values = values.set(cells.text(read, self._na).is_null(), None)
         if values.null_count() > read.null_count():
-            rows = (values.is_null() & read.is_not_null()).arg_true()
-            stray = rows.filter(~cells.is_missing(read.gather(rows), self._na))
+            unread = (values.is_null() & read.is_not_null()).arg_true()
+            stray = unread.filter(~cells.is_missing(read.gather(unread), self._na))
             if len(stray):
-                value, place = str(read[stray[0]]).strip(), self._source.locate(start + stray[0])
-                other_mark = cells.numbers(pl.Series([value]), "," if column.decimal == "." else ".")
-                key = "stray_in_dates" if is_date else "stray" if other_mark.null_count() else "stray_mark"
-                error = Message(f"tables.{key}", name=column.name, value=value[:60], place=place, mark=column.decimal)
-                if self._is_trained or column in (self._target, self._weights) or key == "stray_mark":
-                    raise InputError(error.key, **error.values)
-                raise InputError("tables.or_exclude" if is_date else "tables.or_categorical", error=error)
-        if not is_date:
+                raise self._stray(column, str(read[stray[0]]).strip(), start + stray[0])
+        if column.kind == "number":
             self._check_units(column, read, values, start)
-        elif read.dtype == pl.String and column.name not in tally.future:
-            is_ahead = values >= (date.today() - _EPOCH).days + 1
-            for row in (is_ahead & ~read.str.contains(r"^[^:]*\d{4}")).arg_true()[:1]:
-                found = {"value": read[row].strip(), "meaning": str(_EPOCH + timedelta(values[row]))}
-                place = self._source.locate(start + row)
-                tally.future[column.name] = Message("tables.future", name=column.name, place=place, **found)
         return values
+
+    def _stray(self, column: Column, value: str, position: int) -> InputError:
+        """The error for a cell that is not of its column's kind, with the remedies that the user has."""
+        found = {"name": column.name, "value": value[:60], "place": self._source.locate(position)}
+        if any(value in re.split("[,，]", mark) for mark in self._na):
+            return InputError("tables.marks_in_a_list", **found)
+        if column.kind == "date":
+            key = "tables.serial_in_dates" if re.fullmatch(r"\d{5}(?:\.\d+)?", value) else "tables.stray_in_dates"
+        elif cells.numbers(pl.Series([value]), "," if column.decimal == "." else ".").null_count():
+            key = "tables.stray"
+        else:
+            return InputError("tables.stray_mark", mark=column.decimal, **found)
+        if self._is_trained or column in (self._target, self._weights):
+            return InputError(key, **found)
+        remedy = "tables.or_exclude" if column.kind == "date" else "tables.or_categorical"
+        return InputError(remedy, error=Message(key, **found))
 
     def _check_units(self, column: Column, read: pl.Series, values: pl.Series, start: int) -> None:
         """Stop at a number on another scale than its column's: in another currency, or a percentage or not."""
-        unit, is_text = self._units[column.name], read.dtype == pl.String
+        unit = self._units[column.name]
+        is_text = read.dtype == pl.String
         if unit != "%" and not (is_text and read.str.contains(SIGN).any()):
             return
         found = cells.units(read) if is_text else pl.repeat(None, len(read), dtype=pl.String, eager=True)
-        counts = (values != 0) & values.is_not_nan()
+        has_scale = (values != 0) & values.is_not_nan()
         if unit == "%":
             # Frames and workbooks store a percentage as a fraction.
             is_stored = not is_text or any(isinstance(part, Sheet) for part in self._source.parts)
             differs = (found != unit).fill_null((values.abs() > 1) | (not is_stored))
         else:
-            currency = unit or next(iter(found.filter(counts & (found != "%")).head(1)), None)
+            currency = unit or next(iter(found.filter(has_scale & (found != "%")).head(1)), None)
             unit = self._units[column.name] = currency
             differs = found.is_not_null() & (found != (unit or ""))
-        for row in (counts & differs).arg_true()[:1]:
+        if (row := cells.first_true(has_scale & differs)) is not None:
             key = "bare_in_percent" if found[row] is None else "other_unit" if unit else "percent_in_bare"
             holds = Message("tables.held" if self._is_trained else "tables.holds", name=column.name)
-            value, place = str(read[row]).strip()[:60], self._source.locate(start + row)
-            raise InputError(f"tables.{key}", holds=holds, unit=unit, value=value, place=place)
+            place = self._source.locate(start + row)
+            raise InputError(f"tables.{key}", holds=holds, unit=unit, value=str(read[row]).strip()[:60], place=place)
 
     def _label_codes(self, column: Column, labels: pl.Series, start: int) -> pl.Series:
         """A target's two labels, as 0 and 1."""
         codes = _codes(labels, column)
-        for row in (codes.is_null() & labels.is_not_null()).arg_true()[:1]:
+        if (row := cells.first_true(codes.is_null() & labels.is_not_null())) is not None:
             place = self._source.locate(start + row)
             raise InputError(
                 "tables.third_label", name=column.name, value=labels[row][:60], place=place, labels=column.levels
             )
         return codes.cast(pl.Float64)
+
+    def _marks_among(self, columns: Mapping[str, pl.Series], gaps: Mapping[str, NDArray[np.bool_]]) -> set[str]:
+        found = set()
+        for column in (*self._numeric, *self.categories):
+            if column.name in gaps:
+                missing = columns[column.name].filter(gaps[column.name]).drop_nulls().unique()
+                found |= {mark for mark in self._na if cells.holds_mark(missing, mark, column)}
+        return found
 
     def _refuse(
         self, key: str, column: Column, bad: NDArray[np.bool_], values: NDArray[np.float64], start: int

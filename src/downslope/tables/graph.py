@@ -76,7 +76,8 @@ class Graph:
 
     def compute(self, key: Key, milestones: Sequence[Key] = ()) -> Any:
         """The value of `key`. Each of `milestones` gives a number of rows, which is reported once it is known."""
-        tasks, progress = self.needed_for([key, *milestones]), self.progress
+        tasks = self.needed_for([key, *milestones])
+        progress = self.progress
         if not (progress and milestones):
             return self._get(tasks, [key])[0]
         counts: list[int] = []

@@ -63,11 +63,13 @@ class Layout:
         return labelled or not has_values
 
 
-def records(lines: Iterable[str], separator: str, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
+def records(
+    lines: Iterable[str], separator: str, strict: bool = False, keep_spaces: bool = False
+) -> Iterator[tuple[int, list[str]]]:
     """Each record's fields, with the number of lines read up to its end."""
     if separator == " ":
         lines = (line.replace("\t", " ").strip(" \r\n") + "\n" for line in lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=not keep_spaces, strict=strict)
     return ((reader.line_num, fields) for fields in reader)
 
 

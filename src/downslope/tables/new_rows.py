@@ -12,14 +12,16 @@ from numpy.typing import NDArray
 
 from downslope.messages import InputError, Message, first_few
 from downslope.tables.conventions import Conventions
-from downslope.tables.encoder import UNSEEN, Decoded, Encoder, Tally
+from downslope.tables.encoder import UNSEEN, Decoded, Encoder
 from downslope.tables.names import numbered_names
 from downslope.tables.notes import shortened
 from downslope.tables.options import Progress, ReadOptions
 from downslope.tables.part import Expected
+from downslope.tables.profile import Profile
 from downslope.tables.schema import Block, Column, Schema
 from downslope.tables.source import Chunk, Reader, Source
 from downslope.tables.survey import survey
+from downslope.tables.tally import Tally
 
 _LEVELS_NAMED = 5
 
@@ -61,17 +63,21 @@ class NewRows(Reader):
     ) -> None:
         if unseen not in ("missing", "baseline"):
             raise InputError("common.bad_choice", option="--unseen", value=unseen, choices=["missing", "baseline"])
-        self._schema, self._with_target, self._to_baseline = schema, with_target, unseen == "baseline"
-        self._tally, self._unseen_rows = Tally(), Counter[str]()
+        self._to_baseline = unseen == "baseline"
+        if self._to_baseline and not any(column.levels for column in schema.features):
+            raise InputError("tables.no_categories")
+        self._schema, self._with_target, self._own_marks = schema, with_target, na
+        self._tally = Tally()
+        self._unseen_rows = Counter[str]()
         self._unseen_levels: dict[str, list[str]] = {}
-        self.rows = self.rows_used = 0
+        self._rows_used = 0
         na = schema.na + na
         columns = (*schema.features, schema.target)
         levels = {level for column in columns for level in column.levels}
         expected = Expected([column.name for column in columns], na, levels, wants_summaries=True)
         self._source = Source(source, options, expected, progress=progress, name_columns=self._headerless_names)
         try:
-            self._encoder = self._matched(na)
+            self._encoder = self._encoder_for(na)
         except BaseException:
             self.close()
             raise
@@ -79,10 +85,12 @@ class NewRows(Reader):
     @property
     def rows_dropped(self) -> int:
         """Rows with a missing value or an unseen level. Wholly empty rows and rows of weight 0 are not counted."""
-        return self._tally.dropped + self._tally.used - self.rows_used
+        return self._tally.dropped + self._tally.used - self._rows_used
 
     def __iter__(self) -> Iterator[Batch]:
-        self._tally, self._unseen_rows, self.rows, self.rows_used = Tally(), Counter(), 0, 0
+        self._tally = Tally()
+        self._unseen_rows.clear()
+        self._rows_used = 0
         # Rows that are only scored are not written out, so their text need not be kept.
         for chunk in self._source.chunks(self._encoder.plain_numbers if self._with_target else None):
             decoded = self._encoder.decode(chunk, self._tally)
@@ -94,11 +102,12 @@ class NewRows(Reader):
             else:
                 decoded = replace(decoded, usable=decoded.usable & ~is_unseen.any(axis=1))
             block = self._encoder.block(decoded, codes)
-            self.rows, self.rows_used = self.rows + len(chunk), self.rows_used + len(block)
+            self._rows_used += len(block)
             yield Batch(block, decoded.usable, chunk, self._source)
 
     def notes(self) -> list[Message]:
-        notes = [*self._source.guessed_sheets(), *self._source.notes(), *self._tally.remarks()]
+        marks = () if self._source.is_partition else self._own_marks  # another partition may hold them
+        notes = [*self._source.guessed_sheets(), *self._source.notes(), *self._tally.remarks(marks)]
         if self._with_target and self._schema.weights and not self._source.find(self._schema.weights):
             notes.append(Message("tables.unweighted", name=self._schema.weights))
         if self._tally.dropped:
@@ -134,36 +143,49 @@ class NewRows(Reader):
                 return names
         raise InputError("tables.wrong_width", count=width, trained=len(trained), features=len(features))
 
-    def _matched(self, na: tuple[str, ...]) -> Encoder:
-        source, schema = self._source, self._schema
-        weights = schema.weights if self._with_target and source.find(schema.weights or "") else None
-        wanted = [*schema.features, *[schema.target] * self._with_target, *([Column(weights)] if weights else [])]
+    def _found(self, wanted: list[Column]) -> list[Column]:
+        """The model's columns, under this table's names for them."""
+        source = self._source
         # A column that has its own exact match must not stand in for one that differs from it only in case.
         exact = {column.name for column in wanted}
-        names = [source.find(column.name) for column in wanted]
-        for column, name in zip(wanted, names, strict=True):
+        found = []
+        for column in wanted:
+            name = source.find(column.name)
             if name is None or (name != column.name and name in exact):
                 near = get_close_matches(column.name, [other for other in source.names if other not in exact], n=1)
-                remedy = Message(
-                    "tables.rename" if near else "tables.add_column", names=near or first_few(source.names)
-                )
-                raise InputError("tables.column_needed", name=column.name, hint=source.hint(column.name, remedy))
-        columns = [replace(column, name=str(name)) for column, name in zip(wanted, names, strict=True)]
+                key = "tables.rename" if near else "tables.add_column"
+                hint = source.hint(column.name, Message(key, names=near or first_few(source.names)))
+                raise InputError("tables.column_needed", name=column.name, hint=hint)
+            found.append(replace(column, name=name))
+        return found
 
-        numeric = [column.name for column in columns if column.kind != "category"]
+    def _encoder_for(self, na: tuple[str, ...]) -> Encoder:
+        source, schema = self._source, self._schema
+        wanted = list(schema.features)
+        if self._with_target:
+            wanted.append(schema.target)
+        weights = source.find(schema.weights) if self._with_target and schema.weights else None
+        if weights and schema.weights:
+            wanted.append(Column(schema.weights))
+        columns = self._found(wanted)
+
+        numeric = {column.name: column for column in columns if column.kind != "category"}
         head = next(source.chunks())
-        profiles = survey(source, [head], numeric, na)
-        if any(profile.two_ways and not profile.votes.total() for profile in profiles.values()):
-            profiles = survey(source, source.chunks(), numeric, na)
+        profiles = survey(source, [head], list(numeric), na)
+        if any(_is_in_doubt(profile, numeric[name]) for name, profile in profiles.items()):
+            profiles = survey(source, source.chunks(), list(numeric), na)
         conventions = Conventions(source, head, profiles.values(), na)
+        conventions.refuse_idle_options(columns)
         for index, column in enumerate(columns):
             if column.kind == "number":
                 columns[index] = replace(column, decimal=conventions.decimal(profiles[column.name], column.decimal))
             elif column.kind == "date":
-                order = conventions.date_order(profiles[column.name], column.date_order)
-                columns[index] = replace(column, date_order=order)
-        if weights:
-            columns[-1] = replace(columns[-1], unit=profiles[weights].unit)
-        count = len(schema.features)
-        target = columns[count] if self._with_target else None
-        return Encoder(source, columns[:count], target, columns[-1] if weights else None, na, is_trained=True)
+                columns[index] = conventions.dated(profiles[column.name], column)
+        weights_column = replace(columns.pop(), unit=profiles[weights].unit) if weights else None
+        target = columns.pop() if self._with_target else None
+        return Encoder(source, columns, target, weights_column, na, is_trained=True)
+
+
+def _is_in_doubt(head: Profile, trained: Column) -> bool:
+    """Whether later rows are needed to settle how a column is written."""
+    return bool((head.two_ways and not head.votes.total()) or (head.short_years and not trained.first_year))

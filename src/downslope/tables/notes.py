@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import date, timedelta
 
 import numpy as np
 import polars as pl
@@ -10,11 +9,11 @@ import polars as pl
 from downslope.messages import Message
 from downslope.tables import cells
 from downslope.tables.choice import Request, is_identifier, too_thin
-from downslope.tables.schema import Block, Column, Schema
+from downslope.tables.profile import Profile
+from downslope.tables.schema import Block, Column, Schema, date_text
 from downslope.tables.source import Source
 from downslope.tables.spelling import Spellings
 from downslope.tables.summaries import SHORT_NAME, SUMMARY, TOTAL
-from downslope.tables.survey import Profile
 
 _CELLS_SEARCHED = 1 << 21
 _CODE = re.compile(r"-9{2,}(?:\.9+)?|-[1-9]0{2,}|9{3,}(?:\.9+)?")
@@ -28,17 +27,26 @@ def reading_notes(columns: Sequence[Column], profiles: Mapping[str, Profile]) ->
         notes.append(Message("tables.percent", names=percentages))
     for column in columns:
         if column.kind == "date":
-            example = profiles[column.name].example_date or profiles[column.name].example_month
-            days = cells.dates(pl.Series([example]), column.date_order).item() if example else None
-            meaning = None if days is None else str(date(1970, 1, 1) + timedelta(days))
-            key = "tables.dates_in_order" if meaning else "tables.dates"
-            notes.append(Message(key, name=column.name, example=example, meaning=meaning))
+            notes += _date_notes(column, profiles[column.name])
+    return notes
+
+
+def _date_notes(column: Column, profile: Profile) -> list[Message]:
+    example = profile.example_date or profile.example_month
+    days = cells.values(pl.Series([example]), column, ()).item() if example else None
+    if days is None:
+        notes = [Message("tables.dates", name=column.name)]
+    else:
+        notes = [Message("tables.dates_in_order", name=column.name, example=example, meaning=date_text(days))]
+    if column.first_year:
+        notes.append(Message("tables.century", name=column.name, first=column.first_year, last=column.first_year + 99))
     return notes
 
 
 def cautions(profile: Profile, request: Request, source: Source) -> list[Message]:
     """What may be amiss in a feature that is used all the same."""
-    notes, name = [], profile.name
+    name = profile.name
+    notes = []
     if profile.kind == "category" and name not in request.categorical:
         if profile.first_word and profile.numbers:
             position, word = profile.first_word
@@ -69,7 +77,9 @@ def total_labels(profiles: Iterable[Profile]) -> list[Message]:
 
 def sum_row(block: Block, source: Source) -> list[Message]:
     """A caution if the first or last row is the sum of the others, in the target and in a feature."""
-    for row in (0, -1) if len(block) > 5 else ():
+    if len(block) <= 5:
+        return []
+    for row in (0, -1):
         with np.errstate(all="ignore"):
             if block.target[row] and np.isclose(block.target.sum(), 2 * block.target[row], rtol=1e-4, atol=0):
                 sums = block.numbers.sum(axis=0)
@@ -84,10 +94,10 @@ def missing_codes(block: Block, schema: Schema) -> list[Message]:
     found: dict[str, list[str]] = {}
     block = block.take(slice(_CELLS_SEARCHED // (len(names) + 1)))
     lows, highs = (np.append(end(block.numbers, axis=0), end(block.target)) for end in (np.min, np.max))
-    for name, values, *ends in zip(
-        names, (*block.numbers.T, block.target), lows.tolist(), highs.tolist(), strict=False
-    ):
-        for extreme in set(ends):
+    columns = (*block.numbers.T, block.target)
+    # A target of labels has no name here, and is passed over.
+    for name, values, low, high in zip(names, columns, lows.tolist(), highs.tolist(), strict=False):
+        for extreme in {low, high}:
             if _CODE.fullmatch(code := str(extreme).removesuffix(".0")):
                 others = values[values != extreme]
                 if 1 < len(others) < len(values) - 1 and (others / extreme).max() < 0.5 and others.min() < others.max():

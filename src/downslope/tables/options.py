@@ -1,4 +1,4 @@
-"""What a caller passes in: paths, and the options that settle how a file is read."""
+"""What a caller passes in: paths, arrays beside a frame, and the options that settle how a file is read."""
 
 import codecs
 import os
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from downslope.messages import InputError
+from downslope.tables.lazy import is_lazy
 
 Progress = Callable[[int, float | None], None]
 """Called during a pass over a streamed file, with the rows read so far and the fraction of the pass done."""
@@ -40,7 +41,7 @@ class ReadOptions:
     def __post_init__(self) -> None:
         for option, value, choices in (
             ("--decimal", self.decimal, (".", ",")),
-            ("--date-order (date_order=)", self.date_order, ("dmy", "mdy", "ymd")),
+            ("--date-order", self.date_order, ("dmy", "mdy", "ymd")),
         ):
             if value is not None and value not in choices:
                 raise InputError("common.bad_choice", option=option, value=value, choices=[f"'{c}'" for c in choices])
@@ -65,3 +66,12 @@ def paths_of(source: object) -> list[str] | None:
     if items and all(isinstance(item, str | os.PathLike) for item in items):
         return [os.fspath(item) for item in items]
     return None
+
+
+def require_same_order(frame: Any, values: Any, role: str) -> None:
+    """Values are matched to rows by position. pandas labels that are the frame's own, reordered, say otherwise."""
+    ours, theirs = (each.index if hasattr(each, "iloc") and not is_lazy(each) else None for each in (frame, values))
+    if ours is None or theirs is None or len(ours) != len(theirs) or ours.equals(theirs):
+        return
+    if ours.nlevels == theirs.nlevels and ours.isin(theirs).all() and theirs.isin(ours).all():
+        raise InputError("tables.other_order", option=role)

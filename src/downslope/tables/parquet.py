@@ -1,15 +1,14 @@
 """Parquet files, alone or in a folder."""
 
-import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import unquote
 
 import polars as pl
 
 from downslope.messages import InputError
 from downslope.tables.columnar import TEXT_TYPES, Columnar
+from downslope.tables.folders import files_under, spelled_columns
 from downslope.tables.part import Expected
 
 MAGIC = b"PAR1"
@@ -53,24 +52,30 @@ class ParquetFile(Columnar):
             raise InputError("tables.bad_parquet", file=self.file) from None
 
 
-def parquet_folder(folder: Path, expected: Expected) -> list[ParquetFile]:
-    """The Parquet files under `folder`, with the columns spelled by folders such as `year=2024`."""
-    files = []
-    for path in sorted(folder.rglob("*"), key=_natural_order):
-        steps = path.relative_to(folder).parts
-        if not path.is_file() or any(step[0] in "._" and "=" not in step for step in steps):
-            continue
-        with path.open("rb") as stream:
-            if stream.read(len(MAGIC)) != MAGIC and path.suffix.lower() != ".parquet":
-                continue
-        pairs = [map(unquote, step.split("=", 1)) for step in steps[:-1] if "=" in step]
-        partitions = {name: None if value == "__HIVE_DEFAULT_PARTITION__" else value for name, value in pairs}
-        files.append(ParquetFile(path, str(path), expected, partitions))
+def parquet_folder(folder: Path, expected: Expected, partitions: Mapping[str, str | None]) -> list[ParquetFile]:
+    """The Parquet files under `folder`. To `partitions` each adds the columns that the folders below it spell."""
+    files = [
+        ParquetFile(path, str(path), expected, {**partitions, **spelled_columns(path.parent.relative_to(folder))})
+        for path in files_under(folder)
+        if _is_parquet(path)
+    ]
     if not files:
         raise InputError("tables.no_parquet", folder=folder)
     return files
 
 
-def _natural_order(path: Path) -> str:
-    """Sorts part.2 before part.10."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))
+def _is_parquet(path: Path) -> bool:
+    if not path.exists():
+        raise InputError("tables.broken_link", file=path)
+    if not path.is_file():
+        return False
+    with path.open("rb") as stream:
+        return stream.read(len(MAGIC)) == MAGIC or path.suffix.lower() == ".parquet"
+
+
+def telling_partitions(paths: Sequence[str], wanted: Collection[str]) -> list[dict[str, str | None]]:
+    """For each path, the columns that it spells itself, if they are `wanted` or tell it from the others."""
+    spelled = [spelled_columns(path if path.is_dir() else path.parent) for path in map(Path, paths)]
+    shared = [name for name in spelled[0] if all(name in each for each in spelled)]
+    names = [name for name in shared if name in wanted or len({each[name] for each in spelled}) > 1]
+    return [{name: each[name] for name in names} for each in spelled]

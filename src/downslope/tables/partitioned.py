@@ -10,17 +10,19 @@ import numpy as np
 from downslope.messages import InputError, Message
 from downslope.tables.aligning import partitions_of, require_paired
 from downslope.tables.choice import Request, choose
-from downslope.tables.encoder import Encoder, Tally
+from downslope.tables.encoder import Encoder
 from downslope.tables.lazy import Partition
 from downslope.tables.names import unused
 from downslope.tables.notes import missing_codes
 from downslope.tables.options import Progress, ReadOptions
 from downslope.tables.part import Expected
 from downslope.tables.partitions import Partitions, added
+from downslope.tables.profile import Profile
 from downslope.tables.schema import Block, Schema
-from downslope.tables.source import Chunk, Source
-from downslope.tables.survey import Profile, Survey, unfinished_survey
-from downslope.tables.table import Levels, Table, encoded, levels_in, require_rows
+from downslope.tables.source import Source
+from downslope.tables.survey import Survey, unfinished_survey
+from downslope.tables.table import Levels, Surveyed, Table, encoded, levels_in, require_rows
+from downslope.tables.tally import Tally
 
 _HEAD_ROWS = 1000
 
@@ -59,6 +61,14 @@ class Encoded:
 
 
 @dataclass(frozen=True)
+class _Head:
+    """The first rows of a partition, and the survey of all of it."""
+
+    partition: Partition
+    survey: Survey
+
+
+@dataclass(frozen=True)
 class _Reader:
     """Opens a partition on a worker, as the client opened the frame."""
 
@@ -84,9 +94,10 @@ class _Reader:
         # The types of an empty partition are often only a guess.
         return self.survey_of(source) if len(values[0]) else None
 
-    def head(self, number: int, *values: Any) -> list[tuple[Partition, Survey]] | None:
+    def head(self, number: int, *values: Any) -> list[_Head] | None:
+        """In a list, so that those of several partitions add up."""
         survey = self.survey(number, *values)
-        return None if survey is None else [(Partition(values[0].head(_HEAD_ROWS).copy(), number), survey)]
+        return None if survey is None else [_Head(Partition(values[0].head(_HEAD_ROWS).copy(), number), survey)]
 
     def levels(self, encoder: Callable[[Source], Encoder], number: int, *values: Any) -> Levels | None:
         source = self.source(number, *values)
@@ -95,9 +106,10 @@ class _Reader:
     def encode(
         self, encoder: Callable[[Source], Encoder], schema: Schema, surveying: bool, number: int, *values: Any
     ) -> Encoded:
-        source, tally = self.source(number, *values), Tally()
+        source = self.source(number, *values)
         if not len(values[0]):
             return Encoded([])
+        tally = Tally()
         blocks = list(encoded(encoder(source), source.chunks(), tally))
         cautions = missing_codes(blocks[0], schema) if blocks else None
         return Encoded(blocks, Account(tally, self.survey_of(source) if surveying else None, cautions))
@@ -135,31 +147,32 @@ class PartitionedTable(Table):
         """Take in what a whole pass found. A choice of columns that rested on one partition is checked against it."""
         account = account or Account(Tally(), None, None)
         if account.survey:
-            for name, reason in choose(self._reader.request, account.survey.finished(self._na), self._source)[
-                1
-            ].items():
-                raise InputError("cluster.misjudged", name=name, reason=reason)
+            left_out = choose(self._reader.request, account.survey.finished(self._na), self._source).left_out
+            if name := next(iter(left_out), None):
+                raise InputError("cluster.misjudged", name=name, reason=left_out[name])
         require_rows(account.tally)
         self._tally, self._codes_noted = account.tally, account.cautions
 
-    def _survey(self, request: Request) -> tuple[Chunk, dict[str, Profile]]:
-        frame, source, filler = self._frame, self._source, None
+    def _survey(self, request: Request) -> Surveyed:
+        frame, source = self._frame, self._source
+        filler = None
         labels = list(frame.columns)
         used = [label for label in labels if label in request.columns]
         if labels == source.names[: len(labels)] and 0 < len(used) < len(labels):
-            frame, filler = frame[used], unused("others", source.names)  # Parquet then reads no other column
+            frame = frame[used]  # Parquet then reads no other column
+            filler = unused("others", source.names)
         self._reader = reader = _Reader(source.options, self._na, tuple(self._vectors), request, filler)
         self._partitions = partitions = partitions_of(frame, self._vectors, self._progress)
         heads = next(filter(None, partitions.peeks(reader.head)), None)
         if not heads:
             raise InputError("tables.no_rows")
-        head, survey = heads[0]
-        profiles = survey.finished(self._na)
+        head = heads[0]
+        profiles = head.survey.finished(self._na)
         self._is_unsurveyed = all(map(_is_plain, profiles.values()))
         if not self._is_unsurveyed:
             partitions.keep()
             profiles = partitions.fold(reader.survey).finished(self._na)
-        return next(_source(head, source.options, {}).chunks()), profiles
+        return Surveyed(next(_source(head.partition, source.options, {}).chunks()), profiles)
 
     def _levels(self, encoder: Encoder, enough: Mapping[str, Collection[str]] | None) -> Levels:
         assert self._partitions

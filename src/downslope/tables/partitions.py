@@ -111,9 +111,11 @@ class Partitions:
         """The same sum over the first partition, then the next one, two, four and so on, for as long as is wanted."""
         if not (self.is_kept or self.graph.is_computed) and self._first_is_costly() and self._may_fit():
             self._keep_all()
-        start, is_measured = 0, self.bytes is not None
+        is_measured = self.bytes is not None
+        start = 0
         while start < len(self):
-            numbers = range(start, start := min(2 * start or 1, len(self)))
+            numbers = range(start, min(max(2 * start, 1), len(self)))
+            start = numbers.stop
             if numbers.stop <= _MOST_KEPT_FROM_PEEKS and not self._are_at_hand:
                 self.graph.keep(self._keys(numbers))  # the pass that follows need not make them again
             report = self._fold(task, numbers, peeking=True)
@@ -162,7 +164,8 @@ class Partitions:
         return first > whole * max(0.25, 2 / len(self))
 
     def _fold(self, task: PartitionTask, numbers: range, peeking: bool) -> _Report:
-        graph, milestones = self.graph, list[Key]()
+        graph = self.graph
+        milestones: list[Key] = []
         with graph.scratch():
             level = graph.add("pass", [(partial(_report, task, peeking, n), self.inputs[n]) for n in numbers])
             while True:
@@ -170,9 +173,8 @@ class Partitions:
                     milestones = graph.add("count", [(_rows, [key]) for key in level])
                 if len(level) == 1:
                     break
-                level = graph.add(
-                    "merge", [(_merged, level[at : at + _FAN_IN]) for at in range(0, len(level), _FAN_IN)]
-                )
+                groups = [level[at : at + _FAN_IN] for at in range(0, len(level), _FAN_IN)]
+                level = graph.add("merge", [(_merged, group) for group in groups])
             report: _Report = graph.compute(level[0], milestones)
         if isinstance(report.result, _Refusal):
             raise InputError(report.result.message.key, **report.result.message.values)

@@ -1,6 +1,7 @@
 """A frame's plain numbers, taken as one array: no survey, and no copy where the frame already holds them so."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,15 +9,21 @@ from numpy.typing import NDArray
 
 from downslope.tables.choice import Request, choose
 from downslope.tables.frame import Frame
+from downslope.tables.profile import Profile
 from downslope.tables.schema import Block
 from downslope.tables.source import Chunk, Source
-from downslope.tables.survey import Profile, is_named_as_id, unfinished_survey
+from downslope.tables.survey import is_named_as_id, unfinished_survey
 
 
-def plain_numbers(
-    source: Source, request: Request, chunks: Sequence[Chunk]
-) -> tuple[dict[str, Profile], NDArray[Any]] | None:
-    """The profiles and all numeric features, if those are stored as numbers and none is missing or infinite."""
+@dataclass(frozen=True)
+class PlainNumbers:
+    profiles: dict[str, Profile]
+    matrix: NDArray[Any]
+    """Rows × the numeric features."""
+
+
+def plain_numbers(source: Source, request: Request, chunks: Sequence[Chunk]) -> PlainNumbers | None:
+    """None unless all numeric features are stored as numbers, and none is missing or infinite."""
     part, indices = source.parts[0], chunks[0].indices
     if not isinstance(part, Frame) or not part.height:
         return None
@@ -28,14 +35,14 @@ def plain_numbers(
     profiles = unfinished_survey(source, chunks, others, (), request.labelled, request.target).finished(())
     full: dict[str, Any] = dict.fromkeys(("rows", "filled", "values", "numbers"), profiles[request.target].rows)
     profiles = {name: profiles.get(name) or Profile(name, False, False, **full) for name in request.columns}
-    chosen = choose(request, profiles, source)[0] if full["rows"] else []
+    chosen = choose(request, profiles, source).features if full["rows"] else []
     numeric = [name for name in chosen if profiles[name].kind != "category"]
     if not numeric or not stored.issuperset(numeric):
         return None
     matrix = part.matrix([indices[name] for name in numeric])
     with np.errstate(all="ignore"):
         sums = np.ones(len(matrix), matrix.dtype) @ matrix if matrix.flags.forc else matrix.sum(axis=0)
-    return (profiles, matrix) if np.isfinite(sums).all() else None
+    return PlainNumbers(profiles, matrix) if np.isfinite(sums).all() else None
 
 
 def with_numbers(blocks: Iterable[Block], matrix: NDArray[Any]) -> list[Block]:

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from downslope.messages import InputError
+from downslope.tables.folders import files_under
 
 StrPath = str | os.PathLike[str]
 
@@ -56,5 +57,7 @@ def _is_within(final: Path, source: StrPath) -> bool:
         origin = Path(source).expanduser()
         if any(place.exists() and place.samefile(origin) for place in (final, *final.parents)):
             return True
-        return origin.is_dir() and final.exists() and any(f.exists() and f.samefile(final) for f in origin.rglob("*"))
+        for file in files_under(origin) if origin.is_dir() else ():
+            if file.parent.samefile(final.parent) or (final.exists() and file.exists() and file.samefile(final)):
+                return True
     return False

@@ -1,5 +1,6 @@
 """What a table is to the layers above: a schema, and blocks of rows encoded by it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
@@ -22,6 +23,8 @@ class Column:
     """The training table's decimal mark, which settles a later file that is ambiguous by itself."""
     date_order: str | None = None
     """Likewise "dmy", "mdy" or "ymd", if the training table's dates needed an order."""
+    first_year: int | None = None
+    """The first of the hundred years that two-digit years stand for, if the training table had any."""
     unit: str | None = None
     """The percent sign or currency that the training table's numbers carried."""
 
@@ -30,13 +33,14 @@ class Column:
             "levels": list(self.levels),
             "decimal": self.decimal if self.decimal != "." else None,
             "date_order": self.date_order,
+            "first_year": self.first_year,
             "unit": self.unit,
         }
         return {"name": self.name, "kind": self.kind} | {key: value for key, value in optional.items() if value}
 
     @classmethod
     def from_json(cls, document: object) -> Self:
-        fields = _fields(document, ("name", "kind"), ("levels", "decimal", "date_order", "unit"))
+        fields = _fields(document, ("name", "kind"), ("levels", "decimal", "date_order", "first_year", "unit"))
         fields["levels"] = _texts(fields.get("levels", []), "levels")
         column = cls(**fields)
         _require(isinstance(column.name, str), "name")
@@ -45,6 +49,8 @@ class Column:
         _require(len(set(column.levels)) == len(column.levels), "levels")
         _require(column.decimal in (".", ","), "decimal")
         _require(column.date_order in (None, "dmy", "mdy", "ymd"), "date_order")
+        year = column.first_year
+        _require(year is None or (type(year) is int and 1000 <= year <= 9900), "first_year")
         _require(column.unit is None or (isinstance(column.unit, str) and column.kind == "number"), "unit")
         return column
 
@@ -110,6 +116,11 @@ def _rows(matrix: Any, rows: slice | NDArray[np.intp]) -> Any:
     if isinstance(rows, slice) or not (isinstance(matrix, np.ndarray) and matrix.flags.c_contiguous):
         return matrix[rows]
     return matrix.take(rows, axis=0)
+
+
+def date_text(days: float) -> str:
+    """The day that a date column's number stands for."""
+    return str(np.datetime64(math.floor(days), "D")) if abs(days) < 1e9 else f"{days:g}"
 
 
 def _require(holds: bool, field: str) -> None:

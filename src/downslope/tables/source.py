@@ -1,5 +1,6 @@
 """Any input as one sequence of rows under one list of names."""
 
+import os
 import shutil
 import sys
 import tempfile
@@ -170,16 +171,21 @@ class Source:
         return [Message("tables.read", count=rows, files=files, form=form)]
 
     def _parts(self, source: Any, expected: Expected, extras: Mapping[str, Any]) -> list[Part]:
-        if (paths := paths_of(source)) is not None:
-            return [part for path in paths for part in self._open(path, expected)]
-        return [Frame(source.frame if self.is_partition else source, extras, expected, is_whole=not self.is_partition)]
+        if (paths := paths_of(source)) is None:
+            frame = source.frame if self.is_partition else source
+            return [Frame(frame, extras, expected, is_whole=not self.is_partition)]
+        parts: list[Part] = []
+        for path, partitions in zip(paths, parquet.telling_partitions(paths, expected.names), strict=True):
+            parts += self._open(path, expected, partitions)
+        _refuse_repeats([part.file for part in parts if part.file])
+        return parts
 
-    def _open(self, given: str, expected: Expected) -> list[Part]:
+    def _open(self, given: str, expected: Expected, partitions: Mapping[str, str | None]) -> list[Part]:
         path = Path(given).expanduser()
         file = "<stdin>" if given == "-" else given
         try:
             if given != "-" and path.is_dir():
-                return list(parquet.parquet_folder(path, expected))
+                return list(parquet.parquet_folder(path, expected, partitions))
             if given == "-" or not path.is_file():
                 path = self._spooled(given, path)
             with path.open("rb") as stream:
@@ -189,7 +195,7 @@ class Source:
         except OSError as error:
             raise InputError("tables.unreadable", file=file, reason=error.strerror) from None
         if magic == parquet.MAGIC:
-            return [parquet.ParquetFile(path, file, expected, {})]
+            return [parquet.ParquetFile(path, file, expected, partitions)]
         return [DelimitedFile(path, file, self.options, expected)]
 
     def _refuse_idle_options(self) -> None:
@@ -231,6 +237,14 @@ class Source:
             first = self.parts[0].file
             raise InputError("tables.columns_differ", file=part.file, first=first, names=sorted(differing)[:8])
         return {name: index for index, name in enumerate(names)}
+
+
+def _refuse_repeats(files: list[str]) -> None:
+    seen = set()
+    for file in files:
+        if (real := os.path.realpath(os.path.expanduser(file))) in seen:
+            raise InputError("tables.file_twice", file=file)
+        seen.add(real)
 
 
 class Reader:

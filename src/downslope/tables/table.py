@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,15 +10,17 @@ from numpy.typing import NDArray
 from downslope.messages import InputError, Message, first_few
 from downslope.tables.choice import Request, choose, find_all, is_settled
 from downslope.tables.conventions import Conventions
-from downslope.tables.encoder import UNSEEN, Encoder, Tally
+from downslope.tables.encoder import UNSEEN, Encoder
 from downslope.tables.names import unused
 from downslope.tables.notes import cautions, missing_codes, reading_notes, sum_row, total_labels
-from downslope.tables.options import Picker, Progress, ReadOptions, paths_of
+from downslope.tables.options import Picker, Progress, ReadOptions, paths_of, require_same_order
 from downslope.tables.part import Expected
 from downslope.tables.plain import plain_numbers, with_numbers
+from downslope.tables.profile import Profile
 from downslope.tables.schema import MAX_LEVELS, Block, Column, Schema
 from downslope.tables.source import Chunk, Reader, Source
-from downslope.tables.survey import Profile, unfinished_survey
+from downslope.tables.survey import unfinished_survey
+from downslope.tables.tally import Tally
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,11 @@ def encoded(encoder: Encoder, chunks: Iterable[Chunk], tally: Tally) -> Iterator
             yield block
 
 
+class Surveyed(NamedTuple):
+    head: Chunk
+    profiles: dict[str, Profile]
+
+
 class Table(Reader):
     """`schema` and `left_out` are final from the start. The counts and notes are final after one pass of `blocks`."""
 
@@ -79,7 +86,8 @@ class Table(Reader):
         labels: bool = False,
     ) -> None:
         """`roles` holds the target and the weights; `lists` holds features, exclude and categorical."""
-        names, arrays = _named_roles(source, roles)
+        arrays: dict[str, Any] = {}
+        names = {role: _name_of(role, given, source, arrays) for role, given in roles.items()}
         expected = [name for given in (*names.values(), *lists.values()) for name in given]
         expected += picker.words if picker else []
         self._na = na
@@ -100,8 +108,10 @@ class Table(Reader):
             self._notes = [] if asked["target"] else [Message("tables.default_target", name=request.target)]
             self._plan(request, weights_are_named=request.weights not in arrays)
             if self.in_memory:
-                self._blocks, self._chunks, self._matrix = list(self.blocks()), None, None
-                self._notes += sum_row(self._blocks[0], self._source) if len(self._blocks) == 1 else []
+                self._blocks = list(self.blocks())
+                self._chunks = self._matrix = None
+                if len(self._blocks) == 1:
+                    self._notes += sum_row(self._blocks[0], self._source)
         except BaseException:
             self.close()
             raise
@@ -135,7 +145,7 @@ class Table(Reader):
         tally = self._tally or Tally()
         rows = tally.used + tally.dropped
         notes = [*self._source.summary(rows + tally.weightless), *self._source.notes(), *self._notes]
-        notes += [*tally.remarks(), *(self._codes_noted or [])]
+        notes += [*tally.remarks(self._na if self._tally else ()), *(self._codes_noted or [])]
         if tally.dropped:
             key = "tables.most_dropped" if tally.dropped > tally.used else "tables.dropped"
             notes.append(Message(key, count=tally.dropped, rows=rows, costs=tally.costs()))
@@ -157,7 +167,8 @@ class Table(Reader):
         head, profiles = self._survey(request)
         if not profiles[request.target].rows and not len(head):
             raise InputError("tables.no_rows")
-        chosen, self.left_out = choose(request, profiles, source)
+        choice = choose(request, profiles, source)
+        self.left_out = choice.left_out
         conventions = Conventions(source, head, profiles.values(), self._na)
 
         def numeric(name: str) -> Column:
@@ -166,27 +177,28 @@ class Table(Reader):
 
         target = _two_labels(profiles[request.target]) if request.has_labels else numeric(request.target)
         weights = numeric(request.weights) if request.weights else None
-        features = [conventions.column(profiles[name]) for name in chosen]
+        features = [conventions.column(profiles[name]) for name in choice.features]
         while True:
             features = self._with_levels(features, target, weights, profiles)
-            lone = {column.name: column.levels[0] for column in features if len(column.levels) == 1}
+            lone = {c.name: _one_level(c, profiles[c.name]) for c in features if len(c.levels) == 1}
             if not lone:
                 break
             # Without these columns more rows may be complete, and those may hold more levels.
-            self.left_out |= {name: Message("tables.one_level", level=level[:40]) for name, level in lone.items()}
+            self.left_out |= lone
             features = [column for column in features if column.name not in lone]
         if not features:
             reasons = [Message("tables.because", name=name, reason=why) for name, why in self.left_out.items()]
             raise InputError("tables.none_left" if reasons else "tables.no_features", reasons=reasons[:6])
 
+        conventions.refuse_idle_options(filter(None, [*features, target, weights]))
         self._encoder = self._encoder_of(features, target, weights)
         width = None if source.parts[0].header else len(source.names)
         self.schema = Schema(tuple(features), target, request.weights if weights_are_named else None, self._na, width)
         self._notes += reading_notes([*features, target], profiles) + total_labels(profiles.values())
         self._notes += [note for column in features for note in cautions(profiles[column.name], request, source)]
 
-    def _survey(self, request: Request) -> tuple[Chunk, dict[str, Profile]]:
-        """The first chunk, and profiles of the columns: from that chunk alone, if it leaves no doubt."""
+    def _survey(self, request: Request) -> Surveyed:
+        """The profiles come from the first chunk alone, if it leaves no doubt."""
 
         def profiles_of(chunks: Iterable[Chunk]) -> dict[str, Profile]:
             found = unfinished_survey(self._source, chunks, request.columns, self._na, request.labelled, request.target)
@@ -194,13 +206,14 @@ class Table(Reader):
 
         if self.in_memory:
             self._chunks = list(self._source.chunks())
-            found = None if self._na else plain_numbers(self._source, request, self._chunks)
-            profiles, self._matrix = found or (profiles_of(self._chunks), None)
-            return self._chunks[0], profiles
+            if not self._na and (found := plain_numbers(self._source, request, self._chunks)):
+                self._matrix = found.matrix
+                return Surveyed(self._chunks[0], found.profiles)
+            return Surveyed(self._chunks[0], profiles_of(self._chunks))
         head = next(self._source.chunks())
         first = profiles_of([head])
         if is_settled(first.values(), self._source):
-            return head, first
+            return Surveyed(head, first)
         shown = {name: profile.decimal for name, profile in first.items() if profile.kind == "number"}
         plain = {name: mark for name, mark in shown.items() if mark and self._source.options.decimal in (None, mark)}
         whole = profiles_of(self._pass(plain))
@@ -208,7 +221,7 @@ class Table(Reader):
             # Cells that reach the survey as numbers no longer show their decimal mark.
             whole[name].votes += first[name].votes
             whole[name].units |= first[name].units
-        return head, whole
+        return Surveyed(head, whole)
 
     def _encoder_of(self, features: list[Column], target: Column, weights: Column | None) -> Encoder:
         encoded = [column for column in features if self._matrix is None or column.kind == "category"]
@@ -232,21 +245,26 @@ class Table(Reader):
         return [replace(c, levels=_in_order(found[c.name])) if c.name in found else c for c in features]
 
 
-def _named_roles(source: Any, roles: Mapping[str, Any]) -> tuple[dict[str, list[str]], dict[str, Any]]:
-    """Each role's column name, if it has one; and the arrays that were given in place of names, under new ones."""
-    names: dict[str, list[str]] = {}
-    arrays: dict[str, Any] = {}
-    for role, given in roles.items():
-        if given is None or isinstance(given, str | int | np.integer):
-            names[role] = [] if given is None else [str(given)]
-            continue
-        if paths_of(source) is not None:
-            raise InputError("tables.array_with_file", option=role)
-        own = getattr(given, "name", None)
-        taken = [*map(str, getattr(source, "column_names", None) or getattr(source, "columns", ())), *arrays]
-        name = unused(own if isinstance(own, str) and own.strip() else "y" if role == "target" else role, taken)
-        names[role], arrays[name] = [name], given
-    return names, arrays
+def _name_of(role: str, given: Any, source: Any, arrays: dict[str, Any]) -> list[str]:
+    """The name of a role's column, if it has one. An array in place of a name is added to `arrays`, under a new one."""
+    if given is None:
+        return []
+    if isinstance(given, str | int | np.integer):
+        return [str(given)]
+    if paths_of(source) is not None:
+        raise InputError("tables.array_with_file", option=role)
+    require_same_order(source, given, role)
+    name = getattr(given, "name", None)
+    if not (isinstance(name, str) and name.strip()):
+        name = "y" if role == "target" else role
+    name = unused(name, [*map(str, getattr(source, "column_names", None) or getattr(source, "columns", ())), *arrays])
+    arrays[name] = given
+    return [name]
+
+
+def _one_level(column: Column, profile: Profile) -> Message:
+    has_blanks = len(profile.levels) == 1 and profile.present < profile.rows
+    return Message("tables.one_level_or_blank" if has_blanks else "tables.one_level", level=column.levels[0][:40])
 
 
 def _two_labels(profile: Profile) -> Column:

@@ -19,6 +19,11 @@ from downslope.tables.names import unused
 from downslope.tables.new_rows import Batch
 from downslope.tables.replace import StrPath, replacing
 
+_PARQUET = (".parquet", ".pq")
+_OTHER_FORMATS = (
+    *(".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".json", ".jsonl", ".ndjson", ".arrow", ".feather", ".orc", ".avro"),
+    *(".zip", ".zst", ".bz2", ".xz", ".lz4"),
+)
 _FORMULA = r"^\s*[=+\-@＝＋－＠]|^[\t\r]"
 _SIGNED_NUMBER = r"^ *[+-](?:[$€£¥]?[\d.,' \u00a0\u202f]*\d\.?(?:[eE][+-]?\d+)? ?[%€]?|-*) *$"
 _CONTROLS = [chr(code) for code in (*range(0x20), *range(0x7F, 0xA0)) if chr(code) not in "\t\n"]
@@ -49,15 +54,18 @@ def writing(output: StrPath | None, inputs: Iterable[StrPath]) -> Iterator[Predi
         yield _csv_writer(_print, ",")
         return
     name = Path(output).name.lower()
-    if name.endswith((".xlsx", ".xls", ".ods", ".json")):
+    is_zipped = name.endswith(".gz")
+    suffix = Path(name.removesuffix(".gz")).suffix
+    if suffix in _OTHER_FORMATS or (is_zipped and suffix in _PARQUET):
         raise InputError("tables.bad_output", file=output)
     with replacing(output, inputs) as path:
-        if name.endswith((".parquet", ".pq")):
+        if suffix in _PARQUET:
             with _parquet_writer(path) as writer:
                 yield writer
-        else:
-            with gzip.open(path, "wb", compresslevel=3) if name.endswith(".gz") else path.open("wb") as stream:
-                yield _csv_writer(stream.write, "\t" if name.endswith((".tsv", ".tsv.gz")) else ",")
+            return
+        # With no name or time in its header, the same rows give the same bytes.
+        with path.open("wb") as raw, gzip.GzipFile("", "wb", 3, raw, mtime=0) if is_zipped else raw as stream:
+            yield _csv_writer(stream.write, "\t" if suffix == ".tsv" else ",")
 
 
 def _print(data: bytes) -> None:
@@ -113,8 +121,25 @@ def _parquet_writer(path: Path) -> Iterator[PredictionWriter]:
 
         yield PredictionWriter(emit)
         scans = [pl.scan_parquet(piece, glob=False) for piece in pieces] or [pl.LazyFrame()]
+        lossy = pl.selectors.by_name(_lossy_to_join(scans))
         try:
             with path.open("wb") as stream:
-                pl.concat(scans, how="vertical_relaxed").sink_parquet(stream)
+                pl.concat([scan.cast({lossy: pl.String}) for scan in scans], how="vertical_relaxed").sink_parquet(
+                    stream
+                )
         except pl.exceptions.PolarsError as error:
             raise OSError(str(error)) from None
+
+
+def _lossy_to_join(scans: list[pl.LazyFrame]) -> list[str]:
+    """The columns that are floats in one input, and in another are integers that a float would round."""
+    schemas = [scan.collect_schema() for scan in scans]
+    floats = {name for schema in schemas for name, kind in schema.items() if kind.is_float()}
+    lossy = []
+    for scan, schema in zip(scans, schemas, strict=True):
+        for place, (name, kind) in enumerate(schema.items()):
+            if name in floats and kind.is_integer():
+                largest = scan.select(pl.nth(place).cast(pl.Float64).abs().max()).collect().item()
+                if largest and largest >= 2**53:
+                    lossy.append(name)
+    return lossy

@@ -110,7 +110,7 @@ def test_columns_with_nothing_to_fit(write, either_way):
     }
     assert (result.features, result.table.rows_used) == (["ones", "x"], 600)
     assert "'empty' cannot be used: no values" in refusal("a.csv", features=["empty"])
-    assert "'same' (always 'k')" in refusal("a.csv", exclude=["x", "ones"])
+    assert "'same' (always 'k')" in refusal(write(table(same=["k"] * 600)), exclude="x")
 
 
 def test_a_column_that_starts_late(write, either_way):

@@ -122,11 +122,10 @@ def _parquet_writer(path: Path) -> Iterator[PredictionWriter]:
         yield PredictionWriter(emit)
         scans = [pl.scan_parquet(piece, glob=False) for piece in pieces] or [pl.LazyFrame()]
         lossy = pl.selectors.by_name(_lossy_to_join(scans))
+        joined = pl.concat([scan.cast({lossy: pl.String}) for scan in scans], how="vertical_relaxed")
         try:
             with path.open("wb") as stream:
-                pl.concat([scan.cast({lossy: pl.String}) for scan in scans], how="vertical_relaxed").sink_parquet(
-                    stream
-                )
+                joined.sink_parquet(stream)
         except pl.exceptions.PolarsError as error:
             raise OSError(str(error)) from None
 

@@ -80,6 +80,11 @@ def test_a_users_text_is_not_respelled(run):
     assert "no column '--rate' (--target)" in run("fit", path, "--target=--rate").stderr
 
 
+def test_options_that_conflict_are_respelled_too():
+    with pytest.raises(downslope.InputError, match=r"^[^-]*hypothesis=[^-]*$"):
+        downslope.derive("x", hypothesis="a*x")
+
+
 def test_the_words_of_a_course_lead_to_ours():
     assert str(unknown_name("learning_rate", ["target", "rate"])) == "Did you mean 'rate'?"
     assert str(unknown_name("--normalize", ["--formula", "--standardize"])) == "Did you mean '--standardize'?"

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+from conftest import ROOT
 
 import downslope
 from downslope import InputError, fit, minimize
@@ -144,3 +145,16 @@ def test_the_demo_tells_the_story_and_overwrites_nothing(run, tmp_path, monkeypa
     assert "已发散" in run("demo", "--lang", "zh", "--report", "故事.html").stdout
     assert data_of(Path("故事.html"))["words"]["play"] == ["播放"]
     assert len(list(Path().glob("*.csv"))) == 2
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"formula": "body_mass_g ~ C(year) + sex*bill_depth_mm"}, {"year": "2007", "sex": "female"}),
+        ({"target": "body_mass_g", "features": ["species", "sex"], "intercept": False}, {"sex": "female"}),
+    ],
+)
+def test_baselines_are_named(options, expected):
+    result = fit(ROOT / "examples/penguins.csv", **options)
+    assert result.to_dict()["baselines"] == expected
+    assert ", ".join(f"{name}[{level}]" for name, level in expected.items()) in result.summary()

@@ -7,6 +7,12 @@ import signal
 import sys
 
 
+def _unless_interrupt(unraisable: "sys.UnraisableHookArgs") -> None:
+    """Polars may raise a Ctrl-C a second time, inside the tidying up that the first one began."""
+    if unraisable.exc_type is not KeyboardInterrupt:
+        sys.__unraisablehook__(unraisable)
+
+
 def main() -> None:
     # While modules load there is nothing to tidy up, and a KeyboardInterrupt inside an import ends in a traceback.
     # So Ctrl-C simply ends the process, until `common.running` hands it back to Python.
@@ -16,6 +22,7 @@ def main() -> None:
     for stop in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         if signal.getsignal(stop) is signal.SIG_DFL:
             signal.signal(stop, lambda number, _: sys.exit(128 + number))
+    sys.unraisablehook = _unless_interrupt
     for stream in (sys.stdout, sys.stderr):  # θ, ∂ and Chinese do not fit the code page that a pipe may default to
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")

@@ -18,6 +18,8 @@ from downslope.messages.spelling import respelled
 LANGUAGES = ("en", "zh")
 WORDING = Path(__file__).parent / "wording"
 
+_FIELDS_THAT_ARE_FLAGS = {"derive.conflict": ("first", "second")}
+
 _chosen: ContextVar[str | None] = ContextVar("language", default=None)
 # Control characters, line separators and the marks that reorder text.
 _ACTIVE_CHARACTERS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -70,10 +72,13 @@ class Message:
 
     def __str__(self) -> str:
         area, name = self.key.split(".")
-        forms, language = _templates(area)[name], current_language()
+        forms = _templates(area)[name]
+        language = current_language()
         template = forms[language]
         if self.values.get("count") == 1:
             template = forms.get(f"{language}_one", template)
+        for field in _FIELDS_THAT_ARE_FLAGS.get(self.key, ()):
+            template = template.replace(f"{{{field}}}", str(self.values[field]))
         template = respelled(template, str(self.values.get("option", "")))
         return template.format_map({field: _worded(value) for field, value in self.values.items()})
 

@@ -111,20 +111,24 @@ def _document(record: Record) -> dict[str, Any]:
 
 
 def _record(file: Fields) -> Record:
-    schema, details, fit = Schema.from_json(file.get("schema", dict)), file.part("model"), file.part("fit")
+    schema = Schema.from_json(file.get("schema", dict))
     design = None
     if "formula" in file.document:
         from downslope.results.formula import read_design
 
         design = read_design(file.part("formula"), schema)
         schema = design.schema
-    model = _model(details, schema)
-    coefficients, size = file.part("coefficients"), len(model.names) + 1
-    status, limit = fit.choice("status", ("converged", "stopped")), fit.choice("limit", (None, *Limit))
+    model = _model(file.part("model"), schema)
+    size = len(model.names) + 1
+    parameters = size if model.has_intercept else size - 1
+    coefficients, fit = file.part("coefficients"), file.part("fit")
+    status = fit.choice("status", ("converged", "stopped"))
+    limit = fit.choice("limit", (None, *Limit))
     if (status == "stopped") != (limit is not None):
         raise ValueError("limit")
-    error_bound, dropped = fit.number("error_bound"), fit.part("dropped")
-    standardised = fit.get("standardised_theta", list, None)
+    error_bound = fit.number("error_bound")
+    dropped = fit.part("dropped")
+    is_standardised = fit.get("standardised_theta", list, None) is not None
     return Record(
         schema=schema,
         design=design,
@@ -134,7 +138,7 @@ def _record(file: Fields) -> Record:
         holdout=fit.get("holdout", dict, None) and _score(fit.part("holdout")),
         ranges=file.array("ranges", (2, sum(column.kind != "category" for column in schema.features))),
         theta=np.array([file.number("intercept"), *map(coefficients.number, model.names)]),
-        standardised_theta=standardised and fit.array("standardised_theta", (size - (not model.has_intercept),)),
+        standardised_theta=fit.array("standardised_theta", (parameters,)) if is_standardised else None,
         equation_digits=int(fit.choice("equation_digits", range(1, 18))),
         method=fit.choice("method", METHODS),
         status=Status(status),
@@ -180,9 +184,8 @@ def read(path: StrPath) -> Record:
     try:
         document = json.loads(content)
     except (ValueError, RecursionError):
-        raise InputError(
-            "model.cut_short" if FORMAT.encode() in content[:100] else "model.foreign", file=path
-        ) from None
+        begins_as_ours = FORMAT.encode() in content[:100]
+        raise InputError("model.cut_short" if begins_as_ours else "model.foreign", file=path) from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise InputError("model.foreign", file=path)
     try:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from downslope.costs.losses import Huber, Loss, logistic, squared
+from downslope.costs.losses import Huber, Loss, Objective, logistic, squared
 from downslope.descent.history import History
 from downslope.descent.loop import Status
 from downslope.messages import Message
@@ -72,7 +72,8 @@ class Terrain:
         if "standardised" not in self.views:
             return list(range(min(len(self.names), 2)))
         effects = np.abs(self.views["standardised"].anchor)
-        effects[: self.record.has_intercept] = np.inf
+        if self.record.has_intercept:
+            effects[0] = np.inf
         return sorted(np.argsort(-effects, kind="stable")[:2].tolist())
 
     @property
@@ -86,7 +87,8 @@ class Terrain:
         """For a linear model, h at the anchor and the standardised columns: h + columns·d is its value anywhere."""
         model = self.record.model
         assert isinstance(model, LinearModel)
-        plain, columns = model.basis.with_plain_target(), []
+        plain = model.basis.with_plain_target()
+        columns = []
         for places, amounts in self.directions:
             direction = np.zeros_like(self.point)
             direction[places] = amounts
@@ -118,7 +120,8 @@ def terrain_of(record: Record, history: History, patch: Patch | None, rows: Bloc
     if record.hypothesis and rows is not None:
         point = history.theta[0 if record.status is Status.DIVERGED else -1]
         places = np.arange(min(len(point), MOST_PARAMETERS))
-        views, rows = {"raw": View.plain(point[places])}, rows.take(spread_out(len(rows), _MOST_CURVE_ROWS))
+        views = {"raw": View.plain(point[places])}
+        rows = rows.take(spread_out(len(rows), _MOST_CURVE_ROWS))
         return Terrain(record, record.names[: len(places)], places, views, 0.0, rows, point)
     if patch is None or (rows is None and (patch.products is None or record.objective.loss != "squared")):
         return None
@@ -145,6 +148,12 @@ def _root(products: Floats) -> Floats:
     return root
 
 
+def _view(objective: Objective, anchor: Floats, to_offsets: Floats, weights: Floats) -> View:
+    """`weights` is the penalty's D for each parameter."""
+    l2 = objective.l2 * weights**2 if objective.l2 else np.zeros_like(anchor)  # the square may overflow
+    return View(anchor, to_offsets, objective.l1 * weights, l2)
+
+
 def _linear(record: Record, patch: Patch, rows: Block | None) -> Terrain | None:
     coordinates, objective = patch.coordinates, record.objective
     basis, first, scale = coordinates.basis, coordinates.first, coordinates.target_scale
@@ -153,11 +162,15 @@ def _linear(record: Record, patch: Patch, rows: Block | None) -> Terrain | None:
     found = {place: column for place in free if (column := _raw_column(record, patch, place)) is not None}
     if not found:
         return None
-    places, columns = np.array(list(found)), np.column_stack(list(found.values()))
+    places = np.array(list(found))
+    columns = np.column_stack(list(found.values()))
 
-    term_means, root = coordinates.means[patch.places], None if patch.products is None else _root(patch.products)
-    to_standard, all_spreads = np.zeros((len(places), len(places))), coordinates.spreads / basis.units / scale
-    if not first:
+    # Standardise those columns. `to_standard` takes raw θ to standardised θ: the means in row 0, the spreads diagonal.
+    root = None if patch.products is None else _root(patch.products)
+    all_spreads = coordinates.spreads / basis.units / scale
+    to_standard = np.zeros((len(places), len(places)))
+    if record.has_intercept:
+        term_means = coordinates.means[patch.places]
         to_standard[0] = term_means @ columns
         columns[0, 1:] = -term_means[1:] @ columns[1:, 1:]
     spreads = all_spreads[places] if root is None else np.hypot.reduce(np.abs(root @ columns), axis=0)
@@ -165,28 +178,32 @@ def _linear(record: Record, patch: Patch, rows: Block | None) -> Terrain | None:
     np.fill_diagonal(to_standard, spreads)
     columns /= spreads
 
+    # The anchor, in both views.
     theta = coordinates.uncentred(Doubled(patch.point)).high * basis.units
     theta = record.design.unshifted(theta) if record.design else theta
     standard = np.where(places == 0, coordinates.level(patch.point) / scale, theta[places] * spreads)
     weights = np.append(0, np.ones(len(theta) - 1) if objective.raw_penalty else all_spreads[1:])
-
-    def view(anchor: Floats, to_offsets: Floats, weights: Floats) -> View:
-        return View(
-            anchor, to_offsets, objective.l1 * weights, objective.l2 * weights**2 if objective.l2 else 0 * anchor
-        )
-
     views = {
-        "raw": view(theta[places], to_standard, weights[places]),
-        "standardised": view(standard, np.eye(len(places)), weights[places] / spreads),
+        "raw": _view(objective, theta[places], to_standard, weights[places]),
+        "standardised": _view(objective, standard, np.eye(len(places)), weights[places] / spreads),
     }
-    bowl, own_penalty = None, views["raw"].penalty(theta[places])
+
+    own_penalty = views["raw"].penalty(theta[places])
     if root is None or objective.loss != "squared":
-        floor = view(theta, to_standard, weights).penalty(theta) - own_penalty
+        bowl = None
+        floor = _view(objective, theta, to_standard, weights).penalty(theta) - own_penalty
     else:
         gradient = np.zeros(len(patch.places)) if patch.gradient is None else patch.gradient
         bowl = Bowl(root @ columns, np.linalg.lstsq(root.T, gradient / scale)[0].astype(np.float64))
         floor = patch.cost - own_penalty - bowl.residual @ bowl.residual / 2
-    rows = None if rows is None else rows.take(spread_out(len(rows), _MOST_VALUES // len(places)))
-    directions = tuple((patch.places, column) for column in columns.T)
-    shown = [names[place] for place in places]
-    return Terrain(record, shown, places - first, views, float(floor), rows, patch.point, bowl, directions)
+    return Terrain(
+        record=record,
+        names=[names[place] for place in places],
+        places=places - first,
+        views=views,
+        floor=float(floor),
+        rows=None if rows is None else rows.take(spread_out(len(rows), _MOST_VALUES // len(places))),
+        point=patch.point,
+        bowl=bowl,
+        directions=tuple((patch.places, column) for column in columns.T),
+    )

@@ -1,4 +1,4 @@
-"""A fit as the JSON that `--json` prints."""
+"""The JSON that `--json` prints for a fit, its steps and a score."""
 
 import math
 from dataclasses import asdict
@@ -10,7 +10,7 @@ from downslope.results.fields import strict
 from downslope.results.record import Record
 from downslope.results.score import strict_score
 from downslope.rows.doubled import Floats
-from downslope.show.summary import remarks, verdict
+from downslope.show.summary import baselines, remarks, verdict
 
 
 def fit_document(record: Record) -> dict[str, Any]:
@@ -37,7 +37,8 @@ def fit_document(record: Record) -> dict[str, Any]:
         **dict.fromkeys(("intercept_std_error", "std_errors", "p_values", "intervals")),
     }
     if inference:
-        p_values, reach = inference.p_values(theta), inference.multiplier(0.95) * inference.errors
+        p_values = inference.p_values(theta)
+        reach = inference.multiplier(0.95) * inference.errors
         intervals = [
             None if math.isnan(low) or inference.exact_fit else [strict(low), strict(high)]
             for low, high in zip(theta - reach, theta + reach, strict=True)
@@ -59,6 +60,8 @@ def fit_document(record: Record) -> dict[str, Any]:
         document |= {"objective": asdict(record.objective), "optimality": strict(record.optimality)}
     if labels := record.schema.target.levels:
         document["labels"] = list(labels)
+    if levels := baselines(record):
+        document["baselines"] = levels
     if record.holdout:
         document["holdout"] = strict_score(record.holdout)
     if record.design:

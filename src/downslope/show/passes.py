@@ -19,12 +19,14 @@ def passes_progress() -> Iterator[Progress | None]:
 
     columns = progress.TextColumn("{task.description}"), progress.BarColumn(), progress.TaskProgressColumn()
     with progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as display:
-        number, task = 1, display.add_task(str(Message("cluster.pass", number=1, count=0)), total=1)
+        number = 1
+        task = display.add_task(str(Message("cluster.pass", number=1, count=0)), total=1)
 
         def report(rows: int, fraction: float | None) -> None:
             nonlocal number
             words = str(Message("cluster.pass", number=number, count=rows))
             display.update(task, description=words, completed=fraction or 0)
-            number += fraction == 1
+            if fraction == 1:
+                number += 1
 
         yield report

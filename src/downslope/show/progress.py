@@ -21,13 +21,15 @@ class Display:
     """Takes reports from the thread that works. Another thread draws them, and they are wiped at the end."""
 
     def __init__(self, stack: ExitStack) -> None:
-        self._stack, self._language = stack, current_language()
-        self._curve, self._read = CostCurve(), list[tuple[int, float | None]]()
+        self._stack = stack
+        self._language = current_language()
+        self._curve = CostCurve()
+        self._read: tuple[int, float | None] | None = None
         self._began: float | None = None
         self._is_open = False
 
     def reading(self, rows: int, fraction: float | None) -> None:
-        self._read = [(rows, fraction)]
+        self._read = (rows, fraction)
         self._open()
 
     def step(self, step: Step) -> None:
@@ -53,14 +55,14 @@ class Display:
 
         with speaking(self._language):
             lines = self._curve.lines(min(options.max_width, _WIDTH), max(2, min(console.height - 6, _HEIGHT)))
-            reading = [(str(Message("fit.reading", count=rows)), fraction) for rows, fraction in self._read]
+            rows, fraction = self._read or (0, None)
+            words = str(Message("fit.reading", count=rows))
         for line in lines:
             text = Text(line, no_wrap=line is not lines[-1], overflow="crop")
             text.highlight_regex("[\u2801-\u28ff]+", "cyan")
             yield text
-        for words, fraction in reading:
-            if lines and fraction == 1:  # the descent has no more use for the file
-                continue
+        is_done_with_file = lines and fraction == 1
+        if self._read and not is_done_with_file:
             row = Table.grid(padding=(0, 1))
             bar = ProgressBar(None if fraction is None else 1, fraction or 0, width=30)
             row.add_row(Text(words), bar, "" if fraction is None else f"{fraction:.0%}")

@@ -8,13 +8,15 @@ from rich.cells import cell_len
 
 from downslope.descent.history import History
 from downslope.descent.loop import Status
-from downslope.messages import Message, plain
-from downslope.results.record import Record
+from downslope.messages import Message, first_few, plain
+from downslope.results.record import Inference, Record
 from downslope.results.score import MEASURES
+from downslope.rows.doubled import Floats
 from downslope.show.layout import Grid, Part, number
 
 _LINE_WIDTH = 100
 _EQUATION_TERMS, _TABLE_ROWS = 24, 200
+_MOST_REASONS = 20
 _TRACE_PARAMETERS, _TRACE_ROWS = 6, 40
 
 
@@ -33,7 +35,8 @@ def equation(record: Record) -> list[str]:
     if record.has_intercept or not terms:
         terms.insert(0, number(record.theta[0], digits))
     else:
-        terms[0] = terms[0].removeprefix("+ ").replace("- ", "-", terms[0].startswith("- "))
+        sign, first = terms[0].split(" ", 1)
+        terms[0] = sign.removeprefix("+") + first
     lines = [f"{plain(record.target)} = {terms[0]}"]
     if labels := record.schema.target.levels:
         lines = [str(Message("summary.chance", target=record.target, label=labels[1])), f"h = {terms[0]}"]
@@ -48,34 +51,52 @@ def _p_value(value: float) -> str:
     return "<1e-16" if value < 1e-16 else number(value, 3)
 
 
+def _t_value(value: float) -> str:
+    if math.isnan(value):
+        return ""
+    return f"{value:.2f}" if abs(value) < 1e5 else f"{value:.2e}"
+
+
+def _inference_columns(theta: Floats, inference: Inference) -> dict[str, list[str]]:
+    reach = inference.multiplier(0.95) * inference.errors
+    # An interval gets enough digits to tell its two ends apart.
+    shared_digits = np.nan_to_num(np.log10(np.abs(theta) / (reach + 1e-300) + 1), posinf=17)
+    digits = np.clip(shared_digits + 3, 4, 17).astype(int)
+    return {
+        f"{inference.kind}_error": [number(value, 4) for value in inference.errors],
+        "z" if inference.normal else "t": list(map(_t_value, inference.t_values(theta))),
+        "p": list(map(_p_value, inference.p_values(theta))),
+        "lower": list(map(number, theta - reach, digits)),
+        "upper": list(map(number, theta + reach, digits)),
+    }
+
+
 def coefficient_table(record: Record) -> Grid:
-    theta, inference, first = record.theta, record.inference, 0 if record.has_intercept else 1
-    columns = {"estimate": [number(value, record.equation_digits) for value in theta]}
+    first = 0 if record.has_intercept else 1
+    columns = {"estimate": [number(value, record.equation_digits) for value in record.theta]}
     if record.standardised_theta is not None:
         columns["standardised"] = [""] * first + [number(value, 7) for value in record.standardised_theta]
-    if inference and not inference.exact_fit:
-        reach = inference.multiplier(0.95) * inference.errors
-        columns[f"{inference.kind}_error"] = [number(value, 4) for value in inference.errors]
-        columns["z" if inference.normal else "t"] = [
-            "" if math.isnan(t) else f"{t:.2f}" if abs(t) < 1e5 else f"{t:.2e}" for t in inference.t_values(theta)
-        ]
-        columns["p"] = [_p_value(value) for value in inference.p_values(theta)]
-        # Enough digits to tell the two ends apart.
-        digits = np.clip(np.nan_to_num(np.log10(np.abs(theta) / (reach + 1e-300) + 1), posinf=17) + 3, 4, 17).astype(
-            int
-        )
-        columns["lower"] = list(map(number, theta - reach, digits))
-        columns["upper"] = list(map(number, theta + reach, digits))
-    names = [str(Message("summary.intercept")), *record.names]
-    rows = [
-        [name, str(Message("summary.dropped")), *[""] * (len(cells) - 1)]
-        if place and name in record.dropped
-        else [name, *cells]
-        for place, (name, *cells) in enumerate(zip(names, *columns.values(), strict=True))
-    ][first:]
+    if record.inference and not record.inference.exact_fit:
+        columns |= _inference_columns(record.theta, record.inference)
+    intercept, *terms = zip(*columns.values(), strict=True)
+    dropped = [str(Message("summary.dropped")), *[""] * (len(columns) - 1)]
+    rows = [[str(Message("summary.intercept")), *intercept]] if record.has_intercept else []
+    for name, cells in zip(record.names, terms, strict=True):
+        rows.append([name, *(dropped if name in record.dropped else cells)])
     if len(rows) > _TABLE_ROWS:
         rows = _shortened(rows)
     return Grid(["", *(str(Message(f"summary.{key}")) for key in columns)], rows)
+
+
+def baselines(record: Record) -> dict[str, str]:
+    """For each category, the level that has no term, and that the others are therefore measured from."""
+    terms = "\n".join(name for name in record.names if name not in record.dropped)
+    found = {}
+    for column in record.source.features:
+        has_term = [f"{column.name}[{level}]" in terms for level in column.levels[:2]]
+        if has_term == [False, True]:
+            found[column.name] = column.levels[0]
+    return found
 
 
 def _shortened(rows: list[list[str]]) -> list[list[str]]:
@@ -87,7 +108,8 @@ def _shortened(rows: list[list[str]]) -> list[list[str]]:
 
 def _near_one(value: float) -> str:
     """R², with the digits that it takes not to round up to 1."""
-    return number(value, int(np.clip(2 - math.log10(max(1 - value, 1e-15)), 4, 15)) if value < 1 else 4) or "–"
+    digits = np.clip(2 - math.log10(max(1 - value, 1e-15)), 4, 15) if value < 1 else 4
+    return number(value, int(digits)) or "–"
 
 
 def statistics(record: Record) -> list[str]:
@@ -95,29 +117,27 @@ def statistics(record: Record) -> list[str]:
     lines = [Message(key, cost=number(record.cost), count=record.rows_used, r2=_near_one(record.r_squared))]
     inference = record.inference
     if inference and not (inference.exact_fit or inference.normal):
-        lines.append(
-            Message(
-                "summary.residual_sd",
-                sd=number(inference.residual_sd, 4),
-                count=inference.residual_df,
-                adjusted=_near_one(record.adjusted_r_squared),
-            )
-        )
+        sd, adjusted = number(inference.residual_sd, 4), _near_one(record.adjusted_r_squared)
+        lines.append(Message("summary.residual_sd", sd=sd, count=inference.residual_df, adjusted=adjusted))
         if inference.model_df:
-            p_value = _p_value(inference.f_p_value)
-            lines.append(
-                Message(
-                    "summary.f_test",
-                    f=number(inference.f_statistic, 4),
-                    model_df=inference.model_df,
-                    residual_df=inference.residual_df,
-                    p=p_value.replace("<", "< ") if "<" in p_value else f"= {p_value}",
-                )
-            )
+            lines.append(_f_test(inference))
     if record.holdout:
         measures = [" ".join(row) for row in _measures(record.holdout) if row[1]]
         lines.append(Message("summary.holdout", count=record.holdout["rows_used"], measures=measures))
+    if levels := [f"{name}[{level}]" for name, level in baselines(record).items()]:
+        lines.insert(0, Message("summary.baselines", count=len(levels), levels=first_few(levels)))
     return [*_objective(record), *map(str, lines)]
+
+
+def _f_test(inference: Inference) -> Message:
+    p_value = _p_value(inference.f_p_value)
+    return Message(
+        "summary.f_test",
+        f=number(inference.f_statistic, 4),
+        model_df=inference.model_df,
+        residual_df=inference.residual_df,
+        p=p_value.replace("<", "< ") if "<" in p_value else f"= {p_value}",
+    )
 
 
 def _objective(record: Record) -> list[str]:
@@ -127,11 +147,15 @@ def _objective(record: Record) -> list[str]:
         return []
     theta = "θ" if objective.raw_penalty else "Dθ"
     parts = [str(Message(f"summary.{objective.loss}_loss", threshold=number(objective.threshold or 0, 4)))]
-    parts += [f"{objective.l1:g}·‖{theta}‖₁"] * bool(objective.l1) + [f"({objective.l2:g}/2)·‖{theta}‖²"] * bool(
-        objective.l2
-    )
-    notes = [Message("summary.standardised_penalty")] * (objective.is_penalised and not objective.raw_penalty)
-    notes += [Message("summary.no_p_values")] * objective.is_penalised
+    if objective.l1:
+        parts.append(f"{objective.l1:g}·‖{theta}‖₁")
+    if objective.l2:
+        parts.append(f"({objective.l2:g}/2)·‖{theta}‖²")
+    notes = []
+    if objective.is_penalised:
+        if not objective.raw_penalty:
+            notes.append(Message("summary.standardised_penalty"))
+        notes.append(Message("summary.no_p_values"))
     if objective.l1:
         notes.append(Message("summary.zeros", count=int(np.sum(record.theta[1:] == 0)), total=len(record.names)))
     return [f"J = {' + '.join(parts)}", *map(str, notes)]
@@ -142,11 +166,12 @@ def _measures(score: dict[str, Any]) -> list[list[str]]:
 
 
 def verdict(record: Record) -> list[str]:
-    steps, bound = Message("verdict.steps", count=record.steps, method=record.method), record.error_bound
+    steps = Message("verdict.steps", count=record.steps, method=record.method)
+    bound = record.error_bound
     if record.status is Status.CONVERGED:
-        digits = int(np.clip(-math.log10(bound or 1e-15), 0, 15))
         lines = [Message("verdict.converged", steps=steps)]
-        lines += [Message("verdict.digits", count=digits)] if bound is not None else []
+        if bound is not None:
+            lines.append(Message("verdict.digits", count=int(np.clip(-math.log10(bound or 1e-15), 0, 15))))
         if record.optimality is not None:
             lines.append(Message("verdict.optimal", violation=max(record.optimality, 1e-16)))
     elif record.status is Status.STALLED and record.hypothesis:
@@ -168,8 +193,9 @@ def remarks(record: Record) -> list[str]:
     for name, reason in record.dropped.items():
         by_reason.setdefault(str(reason), []).append(name)
     dropped = [Message("summary.left_out", names=names, reason=reason) for reason, names in by_reason.items()]
-    if len(dropped) > 20:
-        dropped[19:] = [Message("summary.more_left_out", count=sum(map(len, list(by_reason.values())[19:])))]
+    if len(dropped) > _MOST_REASONS:
+        unlisted = list(by_reason.values())[_MOST_REASONS - 1 :]
+        dropped[_MOST_REASONS - 1 :] = [Message("summary.more_left_out", count=sum(map(len, unlisted)))]
     return [plain(str(remark)) for remark in (*record.notes, *dropped, *record.remarks)]
 
 
@@ -194,10 +220,14 @@ def _round_steps(steps: list[int]) -> list[int]:
 
 def trace(history: History, labels: list[str]) -> Grid:
     """Step, θ, cost and gradient. Many parameters are cut to the first few, with the gradient's length."""
-    count, shown = len(labels), min(len(labels), _TRACE_PARAMETERS)
-    slopes = [f"∂J/∂{label}" for label in labels] if count <= 3 else ["‖∇J‖"]
-    gradients = history.gradient if count <= 3 else np.hypot.reduce(history.gradient, axis=1, keepdims=True)
-    more = ["…"] * (count > shown)
+    shown = min(len(labels), _TRACE_PARAMETERS)
+    more = ["…"] if len(labels) > shown else []
+    if len(labels) <= 3:
+        slopes = [f"∂J/∂{label}" for label in labels]
+        gradients = history.gradient
+    else:
+        slopes = ["‖∇J‖"]
+        gradients = np.hypot.reduce(history.gradient, axis=1, keepdims=True)
     rows = [
         [
             str(history.step[place]),

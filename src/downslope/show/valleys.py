@@ -14,14 +14,13 @@ _DIGITS, _COLUMNS, _ROWS, _SENTENCES = 10, 8, 40, 6
 def _sentence(valleys: Valleys, end: End) -> Message:
     run = valleys.runs[end.runs[0]]
     involved = [valleys.names[place] for place in run.involved] or valleys.names
-    heading = [
-        f"{name} → {'−' if run.history.theta[0, valleys.names.index(name)] > end.point[name] else '+'}∞"
-        for name in involved
-    ]
+    start = dict(zip(valleys.names, run.history.theta[0], strict=True))
+    heading = [f"{name} → {'−' if start[name] > end.point[name] else '+'}∞" for name in involved]
+    has_faded_to_zero = end.kind is Place.LEVELS_OFF and abs(end.value) <= 1e-90
     return Message(
         f"minimize.{end.kind}_{run.limit}" if run.limit else f"minimize.{end.kind}",
         point=first_few([f"{name} = {number(value, 7)}" for name, value in end.point.items()]),
-        value=number(end.value if abs(end.value) > 1e-90 or end.kind is not Place.LEVELS_OFF else 0, 7),
+        value=number(0 if has_faded_to_zero else end.value, 7),
         names=first_few(involved),
         heading=first_few(heading),
         error=run.error,
@@ -39,7 +38,8 @@ def verdict(valleys: Valleys) -> list[str]:
     for end in others[:_SENTENCES]:
         lines += [Message("minimize.from_starts", count=end.starts, what=_sentence(valleys, end))]
         lines += runs[end.runs[0]].advice
-    lines += [Message("minimize.on_edge")] * any(runs[end.runs[0]].advice for end in minima)
+    if any(runs[end.runs[0]].advice for end in minima):
+        lines.append(Message("minimize.on_edge"))
     if minima:
         lower = others and min(end.value for end in others) < minima[0].value - 1e-9 * abs(minima[0].value)
         lines.append(Message("minimize.lower_ground" if lower else "minimize.local"))
@@ -48,7 +48,7 @@ def verdict(valleys: Valleys) -> list[str]:
 
 def table(valleys: Valleys) -> Grid:
     names, minima = valleys.names[:_COLUMNS], valleys.minima
-    more = ["…"] * (len(valleys.names) > _COLUMNS)
+    more = ["…"] if len(valleys.names) > _COLUMNS else []
     rows = [
         [
             str(place),
@@ -65,7 +65,7 @@ def table(valleys: Valleys) -> Grid:
 
 def summary(valleys: Valleys) -> list[Part]:
     hidden = len(valleys.minima) - _ROWS
-    more = [str(Message("minimize.more", count=hidden))] * (hidden > 0)
+    more = [str(Message("minimize.more", count=hidden))] if hidden > 0 else []
     return [table(valleys) if valleys.minima else [], more, verdict(valleys)]
 
 

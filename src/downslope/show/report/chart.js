@@ -122,7 +122,7 @@ function axes(svg, { x, y, xLabel, yLabel, log = false, wholeX = false, equal = 
     under(event) {
       const at = new DOMPoint(event.clientX, event.clientY).matrixTransform(svg.getScreenCTM().inverse());
       const shares = [(at.x - left) / across, (bottom - at.y) / down];
-      return [x, y].map(([low, high], i) => low + (high - low) * clamp(shares[i], 0, 1));
+      return [x, y].map((span, i) => between(span, clamp(shares[i], 0, 1)));
     },
   };
 }

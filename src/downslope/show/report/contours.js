@@ -2,8 +2,6 @@
 
 const CONTOUR_LEVELS = 12;
 
-const between = ([low, high], share) => low + (high - low) * share;
-
 /**
  * Each level, highest first, with the closed loops of [x, y] around the ground below it. `box` is
  * [[left, right], [low, high]]. `valley` is null, or a straight one's floor as {x, y, tilt}, or "curved".

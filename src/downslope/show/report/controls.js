@@ -64,7 +64,7 @@ function connect(play) {
     const kind = play.data.bowl ? exact : play.limitIsAtStart ? "limit_at_start" : "limit_at_minimum";
     find("limit").hidden = !play.hasLimit;
     find("limit").firstElementChild.textContent = say(kind, { limit: written(play.limit, 3) });
-    play.pair.forEach((j, axis) => find(`pair-${axis}`) && (find(`pair-${axis}`).value = j));
+    document.querySelectorAll("select").forEach((list, axis) => (list.value = play.pair[axis]));
     showRuns();
   }
 
@@ -75,19 +75,23 @@ function connect(play) {
   }
 
   function setStart(values) {
-    play.pair.forEach((j, axis) => Number.isFinite(values[axis]) && (play.start = play.start.with(j, values[axis])));
+    for (const [axis, j] of play.pair.entries()) {
+      if (Number.isFinite(values[axis])) play.start = play.start.with(j, values[axis]);
+    }
     play.rerun();
     const isInSight = play.pair.every((j, axis) => {
       const [low, high] = [map.plot.x, map.plot.y][axis];
       return Math.abs(play.start[j] - (low + high) / 2) <= 0.501 * (high - low);
     });
-    if (!isInSight) box = play.box();
-    (isInSight ? showRuns : showAll)();
+    if (isInSight) return showRuns();
+    box = play.box();
+    showAll();
   }
 
   function rearrange(change) {
     play.rearrange(change);
-    [box, equal] = [play.box(), null];
+    box = play.box();
+    equal = null;
     showAll();
   }
 

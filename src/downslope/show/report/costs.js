@@ -22,6 +22,7 @@ function plus(a, b, amount = 1) {
 
 const transposed = (matrix) => matrix[0].map((_, j) => matrix.map((row) => row[j]));
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+const between = ([low, high], share) => low + (high - low) * share;
 const range = (count) => Array.from({ length: count }, (_, i) => i);
 
 function product(a, b) {

@@ -32,7 +32,11 @@ def variables_of(expr: Expr, names: Sequence[str]) -> list[Sym]:
 def minima_report(valleys: Valleys, expr: Expr | None, remarks: list[str], derivation: str) -> Report:
     playground = None if expr is None else _playground(valleys, expr, variables_of(expr, valleys.names))
     runs = [valleys.runs[place] for place in spread_out(len(valleys.runs), _MOST_CURVES)]
-    charts = [cost_chart([run.history for run in runs])] + ([] if playground else [_paths_chart(valleys, runs)])
+    charts = [cost_chart([run.history for run in runs])]
+    if not playground:
+        charts.append(_paths_chart(valleys, runs))
+    if len(runs) < len(valleys.runs):
+        remarks = [*remarks, say("some_starts", count=len(runs))]
     introduction = say("invitation" if playground else "no_playground_function")
     if playground and len(playground["paths"]) < len(valleys.runs):
         introduction += str(Message("playground.gap")) + say("some_starts", count=len(playground["paths"]))
@@ -43,7 +47,7 @@ def minima_report(valleys: Valleys, expr: Expr | None, remarks: list[str], deriv
         equation=[] if expr is None else [plain(f"J = {text(expr)}")[:3000]],
         table=shown.table(valleys) if valleys.minima else None,
         statistics=[],
-        remarks=remarks + [say("some_starts", count=len(runs))] * (len(runs) < len(valleys.runs)),
+        remarks=remarks,
         charts=charts,
         introduction=introduction,
         playground=playground,
@@ -53,7 +57,8 @@ def minima_report(valleys: Valleys, expr: Expr | None, remarks: list[str], deriv
 
 def _paths_chart(valleys: Valleys, runs: list[Run]) -> Chart:
     """Needs no formula, so a Python function has it too."""
-    marks, names = [], [*map(plain, valleys.names), "J"]
+    names = [*map(plain, valleys.names), "J"]
+    marks = []
     for run in runs:
         points = np.column_stack([run.history.theta, run.history.cost])[thinned(len(run.history.step), 60), :2]
         marks += [Mark("line", "trail", *points.T), Mark("dots", "data", *points[:1].T)]
@@ -66,7 +71,8 @@ def _paths_chart(valleys: Valleys, runs: list[Run]) -> Chart:
 def _playground(valleys: Valleys, expr: Expr, variables: Sequence[Sym]) -> dict[str, Any] | None:
     leading = valleys.runs[valleys.leading.runs[0]]
     point = leading.point if valleys.minima else leading.history.theta[0]
-    free, is_textbook = min(len(point), MOST_PARAMETERS), valleys.method in ("batch", "momentum")
+    free = min(len(point), MOST_PARAMETERS)
+    is_textbook = valleys.method in ("batch", "momentum")
     formula = formula_json(expr, variables, (), point, free)
     if formula is None:
         return None

@@ -1,7 +1,7 @@
 // The playground's four pictures. `frame` draws what stays as the step changes, and `paint` draws the rest.
 
 const CURVE_POINTS = 80;
-const across = ([low, high], count = CURVE_POINTS) => range(count + 1).map((i) => low + ((high - low) * i) / count);
+const across = (span, count = CURVE_POINTS) => range(count + 1).map((i) => between(span, i / count));
 
 class Panel {
   constructor(id, play) {

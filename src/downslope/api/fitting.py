@@ -118,7 +118,8 @@ def fit(
             mini_batches=settings.method == "sgd",
         )
         result = _fitted(data, request, holdout, watcher)
-        if seed is not None and settings.method != "sgd" and holdout is None and hypothesis is None:
+        is_random = data.mini_batches or holdout is not None or (written and written.drew_starts)
+        if seed is not None and not is_random:
             result = result.revised(remarks=(*result.record.remarks, Message("remarks.seed_unused")))
         if trace:
             print(result.trace())

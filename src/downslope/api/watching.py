@@ -3,16 +3,10 @@
 import signal
 import threading
 from collections.abc import Callable
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
-
-import numpy as np
+from typing import Any, Self
 
 from downslope.descent.loop import Limit, Step
 from downslope.messages import InputError
-
-if TYPE_CHECKING:
-    from downslope.rows.design import Design
 
 Callback = Callable[[Step], object]
 """Receives each step. A true result stops the descent."""
@@ -74,14 +68,3 @@ class Watcher:
         # Ctrl-C after the last step has stopped nothing yet, and must not be lost.
         if kind is _Abandoned or (kind is None and self._is_pressed and not self._has_stopped):
             raise KeyboardInterrupt from None
-
-
-def as_written(design: "Design | None", step: Step) -> Step:
-    """A step of a formula whose powers were centred, with θ and the gradient for the terms as the user wrote them."""
-    if design is None or not design.shifts:
-        return step
-    first = 0 if design.intercept else 1
-    identity = np.eye(first + len(step.theta))
-    opposite = replace(design, shifts={name: -shift for name, shift in design.shifts.items()})
-    forwards, backwards = (each.unshifted(identity)[first:, first:] for each in (design, opposite))
-    return step._replace(theta=forwards @ step.theta, gradient=step.gradient @ backwards)

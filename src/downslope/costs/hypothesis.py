@@ -1,10 +1,7 @@
-"""The squared cost of any hypothesis, J = (1/2m)·Σ(h − y)². A pass gives one small triangular factor, which merges."""
+"""A hypothesis that the user wrote, with its values and its first and second derivatives on blocks of rows."""
 
-import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial, reduce
-from operator import add
+from functools import cached_property
 
 import numpy as np
 
@@ -14,13 +11,11 @@ from downslope.calculus.evaluation.program import Program
 from downslope.calculus.evaluation.source import python
 from downslope.calculus.expression.names import symbols
 from downslope.calculus.expression.tree import Expr
-from downslope.rows.doubled import ROUNDING, Floats
-from downslope.rows.sources import Rows
+from downslope.rows.doubled import Floats
 from downslope.rows.terms import Indices
 from downslope.tables.schema import Block
 
 _SLAB_VALUES = 2**20
-_RANK_TOLERANCE = 1e-13
 _DIFFERENCE_STEP = 6e-6  # the cube root of the rounding, where a central difference is most accurate
 
 
@@ -30,8 +25,11 @@ class Hypothesis:
     def __init__(self, text: str, columns: Sequence[str]) -> None:
         problem = hypothesis_problem(text, columns=columns)
         assert problem.regression
-        self.text, self.notes, self.expr = text, problem.notes, problem.regression.hypothesis
-        self.parameters, self.features = problem.regression.parameters, problem.regression.features
+        self.text = text
+        self.notes = problem.notes
+        self.expr = problem.regression.hypothesis
+        self.parameters = problem.regression.parameters
+        self.features = problem.regression.features
         self.names = [python(parameter) for parameter in self.parameters]
         self.data = [feature.name for feature in self.features]
         self.places = [list(columns).index(name) for name in self.data]
@@ -60,7 +58,8 @@ class Hypothesis:
         """Parameters in which, taken together, the hypothesis is linear."""
         chosen: list[int] = []
         for place, slope in enumerate(self.gradient):
-            if not dict(symbols(slope)).keys() & {self.parameters[other] for other in (*chosen, place)}:
+            together = {self.parameters[other] for other in (*chosen, place)}
+            if together.isdisjoint(symbol for symbol, _ in symbols(slope)):
                 chosen.append(place)
         return np.array(chosen, dtype=np.intp)
 
@@ -85,7 +84,8 @@ class Hypothesis:
         lines = self._run(self._slopes, theta, block)
         if not np.isfinite(lines).all() and np.isfinite(lines[-1]).all():
             # The derived formula can be 0·∞ where h is smooth, as xᵇ·ln x is at x = 0. Those rows take a difference.
-            for line, nudge in zip(lines, np.diag(_DIFFERENCE_STEP * np.where(theta == 0, 1, theta)), strict=False):
+            nudges = np.diag(_DIFFERENCE_STEP * np.where(theta == 0, 1, theta))
+            for line, nudge in zip(lines[:-1], nudges, strict=True):
                 rows = np.flatnonzero(~np.isfinite(line))
                 above, below = (self.values(theta + side * nudge, block.take(rows)) for side in (1, -1))
                 line[rows] = (above - below) / (2 * nudge.sum())
@@ -97,186 +97,3 @@ class Hypothesis:
         lines = np.nan_to_num(self._run(self._bends, theta, block), posinf=0, neginf=0)
         lower[np.tril_indices(len(theta))] = lines @ weights
         return lower + np.tril(lower, -1).T
-
-
-@dataclass(frozen=True)
-class Triangle:
-    """R of the QR factorisation of the weighted rows [∂h/∂θ, h − y], and perhaps Σ w·(h − y)·∇²h."""
-
-    root: Floats
-    bends: Floats | float = 0.0
-
-    @staticmethod
-    def root_of(rows: Floats) -> Floats:
-        size = rows.shape[1]
-        if not np.isfinite(rows).all():
-            return np.full((size, size), np.nan)
-        root = np.zeros((size, size))
-        root[: len(rows)] = np.linalg.qr(rows, mode="r")
-        return root
-
-    def __add__(self, other: "Triangle") -> "Triangle":
-        return Triangle(self.root_of(np.vstack([self.root, other.root])), self.bends + other.bends)
-
-
-def _weights(block: Block) -> Floats:
-    return np.ones(len(block)) if block.weights is None else np.asarray(block.weights, np.float64)
-
-
-def triangle(
-    hypothesis: Hypothesis, theta: Floats, block: Block, curved: bool = False, robust: bool = False
-) -> Triangle:
-    """With `robust`, each row is also multiplied by its weighted residual, which gives the root of White's sum."""
-
-    def of(slab: Block) -> Triangle:
-        lines, weights = hypothesis.slopes(theta, slab), _weights(slab)
-        lines[-1] -= slab.target
-        bends = hypothesis.bends(theta, slab, weights * lines[-1]) if curved else 0.0
-        lines *= weights * lines[-1] if robust else np.sqrt(weights)
-        return Triangle(Triangle.root_of(lines.T), bends)
-
-    return reduce(add, map(of, hypothesis.slabs(block)))
-
-
-@dataclass(frozen=True)
-class Extent:
-    """What does not depend on θ: the counts, the range of each column, and the factor of the rows [1, y]."""
-
-    rows: int
-    low: Floats
-    high: Floats
-    target: Triangle
-
-    @classmethod
-    def of(cls, block: Block) -> "Extent":
-        lines = np.array([np.ones(len(block)), block.target]) * np.sqrt(_weights(block))
-        return cls(
-            len(block), block.numbers.min(axis=0), block.numbers.max(axis=0), Triangle(Triangle.root_of(lines.T))
-        )
-
-    def __add__(self, other: "Extent") -> "Extent":
-        low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
-        return Extent(self.rows + other.rows, low, high, self.target + other.target)
-
-    @property
-    def weight(self) -> float:
-        return float(self.target.root[0, 0] ** 2)
-
-    @property
-    def size(self) -> float:
-        """The target's root mean square."""
-        return float(np.hypot(*self.target.root[:, 1]) / abs(self.target.root[0, 0]))
-
-    @property
-    def spread(self) -> float:
-        """The target's standard deviation."""
-        spread = float(abs(self.target.root[1, 1] / self.target.root[0, 0]))
-        return spread if spread > 64 * ROUNDING * self.size else 0.0
-
-
-@dataclass(frozen=True)
-class Tangent:
-    """The cost near θ, with h replaced by its tangent: J(θ − δ) ≈ ½‖slopes·δ − residual‖²."""
-
-    theta: Floats
-    root: Floats
-    """The factor of a pass, over the root of the total weight."""
-    bends: Floats | None
-    """What the true Hessian adds to slopesᵀ·slopes, if the pass measured it."""
-
-    @property
-    def slopes(self) -> Floats:
-        return self.root[:, :-1]
-
-    @property
-    def residual(self) -> Floats:
-        return self.root[:, -1]
-
-    @cached_property
-    def cost(self) -> float:
-        return float(self.residual @ self.residual) / 2
-
-    @cached_property
-    def gradient(self) -> Floats:
-        return self.residual @ self.slopes
-
-    @cached_property
-    def effects(self) -> Floats:
-        """How far a unit of each parameter moves the predictions, as a root mean square."""
-        effects: Floats = np.hypot.reduce(np.abs(self.slopes), axis=0)
-        return np.where(effects > 1e-290, effects, 0)
-
-    @cached_property
-    def _directions(self) -> tuple[Floats, Floats, Floats]:
-        scale = np.where(self.effects > 0, self.effects, np.inf)
-        left, values, right = np.linalg.svd(self.slopes / scale, full_matrices=False)
-        kept = values > _RANK_TOLERANCE
-        return left[:, kept], right[kept].T / values[kept] / scale[:, None], right[~kept]
-
-    @property
-    def whitener(self) -> Floats:
-        """W, such that slopes·W has orthonormal columns: one for each direction in which θ changes the predictions."""
-        return self._directions[1]
-
-    @property
-    def rank(self) -> int:
-        return int(self.whitener.shape[1])
-
-    @property
-    def undetermined(self) -> Indices:
-        """The parameters that take part in a direction which changes no prediction."""
-        return np.flatnonzero(np.linalg.norm(self._directions[2], axis=0) > 1e-7)
-
-    @cached_property
-    def whitened(self) -> Floats:
-        """The gradient in the coordinates of `whitener`."""
-        return self.residual @ self._directions[0]
-
-    def of_only(self, places: Indices) -> "Tangent":
-        """With the other parameters held."""
-        return Tangent(self.theta[places], self.root[:, [*places, -1]], None)
-
-    def without(self, places: Indices) -> "Tangent":
-        """With these parameters always at their best, so that the others move only what these cannot."""
-        if not len(places):
-            return self
-        basis = self.of_only(places)._directions[0]
-        root = self.root - basis @ (basis.T @ self.root)
-        left = np.hypot.reduce(np.abs(root[:, :-1]), axis=0)
-        root[:, [*places, *np.flatnonzero(left <= _RANK_TOLERANCE * self.effects)]] = 0
-        return Tangent(self.theta, root, None)
-
-
-class HypothesisCost:
-    def __init__(self, hypothesis: Hypothesis, rows: Rows) -> None:
-        self.hypothesis, self.rows = hypothesis, rows
-        self.extent = rows.reduce(Extent.of)
-
-    def tangent(self, theta: Floats, curved: bool = False) -> Tangent:
-        """One pass. Its cost is NaN if any row is outside the domain."""
-        sums, weight = self.rows.reduce(partial(triangle, self.hypothesis, theta, curved=curved)), self.extent.weight
-        return Tangent(theta, sums.root / math.sqrt(weight), np.asarray(sums.bends) / weight if curved else None)
-
-    def solved(self, theta: Floats, linear: Indices) -> Tangent:
-        """The tangent once the `linear` parameters have taken their best values, which costs one more pass."""
-        theta = theta.copy()
-        theta[linear] = 0
-        tangent = self.tangent(theta)
-        if not len(linear) or not math.isfinite(tangent.cost):
-            return tangent
-        part = tangent.of_only(linear)
-        theta[linear] = -part.whitener @ part.whitened
-        return self.tangent(theta)
-
-    def __call__(self, theta: Floats) -> tuple[float, Floats]:
-        tangent = self.tangent(theta)
-        return tangent.cost, tangent.gradient
-
-    def batch_gradient(self, theta: Floats, batch: Block) -> Floats:
-        lines = self.hypothesis.slopes(theta, batch)
-        gradient: Floats = lines[:-1] @ (_weights(batch) * (lines[-1] - batch.target))
-        return gradient * self.extent.rows / (len(batch) * self.extent.weight)
-
-    def rounding(self, tangent: Tangent) -> float:
-        """The root mean square of the rounding in a residual: of the target, and of each parameter's part in h."""
-        return 2 * ROUNDING * (self.extent.size + float(np.abs(tangent.theta) @ tangent.effects))

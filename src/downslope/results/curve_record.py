@@ -5,8 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from downslope.costs.hypothesis import HypothesisCost, Tangent, triangle
-from downslope.descent.nonconvex.curve import Curve, Search
+from downslope.costs.hypothesis_cost import HypothesisCost, Tangent, triangle
+from downslope.descent.nonconvex.curve import Curve
+from downslope.descent.nonconvex.curve_starts import Trials
 from downslope.descent.nonconvex.places import Place, Run
 from downslope.messages import Message
 from downslope.results.assemble import Origin
@@ -24,7 +25,8 @@ def named_values(names: list[str], values: Floats) -> list[str]:
 def _inference(cost: HypothesisCost, tangent: Tangent, kind: str) -> Inference:
     """The linear fit's formulas, with ∂h/∂θ for the columns."""
     rows, whitener = cost.extent.rows, tangent.whitener
-    residual_df, exact = rows - tangent.rank, math.sqrt(2 * tangent.cost) <= 4 * cost.rounding(tangent)
+    residual_df = rows - tangent.rank
+    exact = math.sqrt(2 * tangent.cost) <= 4 * cost.rounding(tangent)
     root = whitener * math.sqrt(2 * tangent.cost / residual_df)
     if kind == "robust" and not exact:
         meat = cost.rows.reduce(partial(triangle, cost.hypothesis, tangent.theta, robust=True)).root[:, :-1]
@@ -32,7 +34,7 @@ def _inference(cost: HypothesisCost, tangent: Tangent, kind: str) -> Inference:
     errors = np.hypot.reduce(np.abs(root), axis=1)
     errors[tangent.undetermined] = np.nan
     residual_sd = math.sqrt(2 * tangent.cost * cost.extent.weight / residual_df)
-    padded = np.vstack([np.zeros(root.shape[1]), root])
+    padded = np.vstack([np.zeros(root.shape[1]), root])  # a record's entry 0 is the intercept, of which there is none
     return Inference(kind, np.append(np.nan, errors), padded, residual_sd, residual_df, 0, math.nan, exact)
 
 
@@ -40,52 +42,52 @@ def _on_parameters(cost: HypothesisCost, tangent: Tangent) -> list[Message]:
     names = np.array(cost.hypothesis.names)
     if len(tangent.undetermined):
         return [Message("hypothesis.undetermined", names=names[tangent.undetermined].tolist())]
-    loose = np.hypot.reduce(np.abs(tangent.whitener), axis=1) * tangent.effects > _LOOSE
+    loose = tangent.sensitivities * tangent.effects > _LOOSE
     return [Message("hypothesis.loose", names=names[loose].tolist())] if loose.any() else []
 
 
-def _on_starts(curve: Curve, search: Search) -> list[Message]:
-    best, *others = search.runs
-    if not others:
+def _on_starts(trials: Trials, names: list[str]) -> list[Message]:
+    best, equals, count = trials.best, trials.equals, len(trials.runs)
+    if count == 1:
         return []
     if best.place is not Place.MINIMUM:
-        return [Message("hypothesis.no_start_settled", count=len(search.runs))]
-    equals = search.agreeing(best, curve.sample.extent.size)
-    remarks = [Message("hypothesis.starts", count=len(search.runs), agreeing=len(equals))]
-    worse = [run.cost for run in others if run.place is Place.MINIMUM and not any(run is each for each in equals)]
-    if worse:
+        return [Message("hypothesis.no_start_settled", count=count)]
+    remarks = [Message("hypothesis.starts", count=count, agreeing=len(equals))]
+    highest_equal = max(run.cost for run in equals)
+    if worse := [run.cost for run in trials.runs if run.place is Place.MINIMUM and run.cost > highest_equal]:
         remarks.append(Message("hypothesis.starts_disagree", count=len(worse), cost=min(worse), best=best.cost))
     twin = next((run for run in equals if np.any(np.abs(run.point - best.point) > 1e-5 * best.sizes)), None)
     if twin and not best.involved:
-        remarks.append(Message("hypothesis.twin", values=named_values(curve.cost.hypothesis.names, twin.point)))
+        remarks.append(Message("hypothesis.twin", values=named_values(names, twin.point)))
     return remarks
 
 
 def _advice(run: Run, names: list[str], method: str) -> list[Message]:
     if run.place is Place.MINIMUM:
-        return [
-            Message("hypothesis.minimum" if method == "auto" else "hypothesis.reached", error=run.error),
-            *run.advice,
-        ]
+        evidence = Message("hypothesis.minimum" if method == "auto" else "hypothesis.reached", error=run.error)
+        return [evidence, *run.advice]
     if run.place in (Place.STOPPED, Place.DIVERGED):
         return list(run.advice)
     return [Message(f"hypothesis.{run.place}", names=[names[place] for place in run.involved], error=run.error)]
 
 
-def curve_record(curve: Curve, run: Run, search: Search | None, std_errors: str | None, origin: Origin) -> Record:
+def curve_record(curve: Curve, run: Run, trials: Trials | None, std_errors: str | None, origin: Origin) -> Record:
     cost, hypothesis, extent = curve.cost, curve.cost.hypothesis, curve.cost.extent
-    inference, rank = None, len(hypothesis.names)
-    remarks = _on_starts(curve, search) if search else []
-    if search and (curve.settings.method != "auto" or run.limit):
+    inference = None
+    rank = len(hypothesis.names)
+    remarks = _on_starts(trials, hypothesis.names) if trials else []
+    if trials and len(trials.runs) > 1 and (curve.settings.method != "auto" or run.limit):
         remarks.append(Message("hypothesis.started_from", values=named_values(hypothesis.names, run.history.theta[0])))
     if run.place is Place.MINIMUM:
         tangent = cost.tangent(run.point)
-        rank, remarks = tangent.rank, [*_on_parameters(cost, tangent), *remarks]
+        rank = tangent.rank
+        remarks = [*_on_parameters(cost, tangent), *remarks]
         if extent.rows == rank:
             remarks.append(Message("remarks.saturated", count=rank))
         elif std_errors:
             inference = _inference(cost, tangent, std_errors)
-            remarks += [Message("hypothesis.exact_fit")] * inference.exact_fit
+            if inference.exact_fit:
+                remarks.append(Message("hypothesis.exact_fit"))
         if extent.spread and 2 * run.cost > extent.spread**2 * (1 + 1e-6):
             remarks.append(Message("hypothesis.worse_than_mean"))
     unexplained = 2 * run.cost / extent.spread / extent.spread if extent.spread else math.nan

@@ -133,7 +133,7 @@ def _raw_column(record: Record, patch: Patch, place: int) -> Floats | None:
     basis, design = patch.coordinates.basis, record.design
     unit = np.eye(1, basis.terms.size, place).ravel()
     if design and design.shifts:
-        unit = replace(design, shifts={name: -shift for name, shift in design.shifts.items()}).unshifted(unit)
+        unit = design.unshifted(unit, times=-1)
     column: Floats = basis.centred(unit / basis.units) / patch.coordinates.target_scale
     return column[patch.places] if np.count_nonzero(column) == np.count_nonzero(column[patch.places]) else None
 

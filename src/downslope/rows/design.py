@@ -11,14 +11,13 @@ import numpy as np
 
 from downslope.calculus.evaluation.program import Program
 from downslope.calculus.expression.names import substitute
-from downslope.calculus.expression.tree import Expr, Num, Pow, Sym
+from downslope.calculus.expression.tree import Expr, Sym
 from downslope.calculus.model_terms import MOST_TERMS, Factor, ModelTerms, Term
 from downslope.messages import InputError, unknown_name
 from downslope.rows.doubled import Floats
-from downslope.rows.terms import MOST_DEGREE, Indices, Terms
+from downslope.rows.powers import Level, Monomial, Offset, Powers, whole_power
+from downslope.rows.terms import Indices, Terms
 from downslope.tables.schema import Block, Column, Schema
-
-Losses = dict[str, tuple[float, float]]
 
 _SLAB_VALUES = 2**22
 
@@ -28,34 +27,7 @@ class _Product(NamedTuple):
 
     name: str
     factors: Term
-    levels: tuple[tuple[str, int], ...]
-
-
-class _Monomial(NamedTuple):
-    """A product as whole powers of the table's columns, and the rest."""
-
-    powers: frozenset[tuple[str, int]]
-    rest: frozenset[object]
-
-    @classmethod
-    def of(cls, factors: Term, levels: tuple[tuple[str, int], ...]) -> "_Monomial":
-        powers: dict[str, int] = {}
-        for name, power in filter(None, map(_whole_power, factors)):
-            powers[name] = powers.get(name, 0) + power
-        return cls(frozenset(powers.items()), frozenset([*levels, *(f for f in factors if not _whole_power(f))]))
-
-    def with_power(self, name: str, power: int) -> "_Monomial":
-        powers = {**dict(self.powers), name: power}
-        return self._replace(powers=frozenset(item for item in powers.items() if item[1]))
-
-
-def _whole_power(factor: Factor) -> tuple[str, int] | None:
-    match factor.expr:
-        case Sym(name):
-            return name, 1
-        case Pow(Sym(name), Num(power)) if power.denominator == 1 and 0 < power <= MOST_DEGREE:
-            return name, int(power)
-    return None
+    levels: tuple[Level, ...]
 
 
 @dataclass(frozen=True)
@@ -80,10 +52,10 @@ class Design:
         return {column.name: column for column in self.source.features}
 
     def _is_category(self, factor: Factor) -> bool:
-        kinds = {name: self._columns[name].kind for name in factor.columns}
-        if "category" in kinds.values() and not isinstance(factor.expr, Sym):
-            raise InputError("formula.category_in_arithmetic", term=factor.name, name=min(kinds, key=kinds.__getitem__))
-        return "category" in kinds.values()
+        categories = [name for name in factor.columns if self._columns[name].kind == "category"]
+        if categories and not isinstance(factor.expr, Sym):
+            raise InputError("formula.category_in_arithmetic", term=factor.name, name=categories[0])
+        return bool(categories)
 
     def _level_order(self, name: str) -> list[int]:
         """A category's codes, the baseline's first."""
@@ -92,37 +64,38 @@ class Design:
             raise InputError("formula.no_level", name=name, level=baseline, hint=unknown_name(baseline, levels))
         return sorted(range(len(levels)), key=lambda code: levels[code] != baseline)
 
-    @cached_property
-    def _layout(self) -> list[_Product | Column]:
-        """R's rule: a category leaves out its baseline where the term without it is in the model already."""
+    def _terms(self) -> list[Term]:
+        """The formula's, less any that a dot brought and the table left out."""
         target = self.formula.target
         taken = target.columns if target else [self.source.target.name]
         for name in (*self.formula.named, *taken[1:]):
             if name not in self._columns:
                 raise InputError("formula.unusable", name=name)
-        usable = self._columns.keys() - set(taken) | set(self.formula.named)
+        usable = (self._columns.keys() - set(taken)) | set(self.formula.named)
+        return [term for term in self.formula.terms if all(usable.issuperset(factor.columns) for factor in term)]
+
+    @cached_property
+    def _layout(self) -> list[_Product | Column]:
+        """R's rule: a category leaves out its baseline where the term without it is in the model already."""
         layout: list[_Product | Column] = []
-        spanned: dict[frozenset[Factor], list[set[Factor]]] = {frozenset(): [set()] * self.intercept}
-        for term in self.formula.terms:
-            if any(name not in usable for factor in term for name in factor.columns):
-                continue  # a dot brought it, and the table left it out
-            categories = set(filter(self._is_category, term))
-            earlier = spanned.setdefault(frozenset(term) - categories, [])
+        # For each product of numbers, the sets of categories that it has been crossed with.
+        crossings: dict[frozenset[Factor], list[set[Factor]]] = {frozenset(): [set()] if self.intercept else []}
+        for term in self._terms():
+            categories = list(filter(self._is_category, term))
+            earlier = crossings.setdefault(frozenset(term).difference(categories), [])
             if len(term) == 1 and categories:
                 column = self._columns[term[0].name]
-                layout.append(
-                    replace(column, levels=tuple(column.levels[code] for code in self._level_order(column.name)))
-                )
+                levels = tuple(column.levels[code] for code in self._level_order(column.name))
+                layout.append(replace(column, levels=levels))
             else:
-                codes = {
-                    factor: self._level_order(factor.name)[any(categories - {factor} <= other for other in earlier) :]
-                    for factor in term
-                    if factor in categories
-                }
+                codes = {}
+                for factor in categories:
+                    has_baseline = any(set(categories) - {factor} <= other for other in earlier)
+                    codes[factor] = self._level_order(factor.name)[1 if has_baseline else 0 :]
                 if (count := len(layout) + math.prod(map(len, codes.values()))) > MOST_TERMS:
                     raise InputError("fit.too_many_terms", count=count, limit=MOST_TERMS)
                 layout += self._products(term, codes)
-            earlier.append(categories)
+            earlier.append(set(categories))
         return layout
 
     def _products(self, term: Term, codes: dict[Factor, list[int]]) -> Iterator[_Product]:
@@ -135,6 +108,11 @@ class Design:
     @cached_property
     def _numeric(self) -> list[_Product]:
         return [part for part in self._layout if isinstance(part, _Product)]
+
+    @cached_property
+    def _categories(self) -> list[str]:
+        """Those that stand by themselves."""
+        return [part.name for part in self._layout if isinstance(part, Column)]
 
     @property
     def transforms_target(self) -> bool:
@@ -163,8 +141,9 @@ class Design:
 
     @cached_property
     def _program(self) -> Program:
+        # A column may be needed both raw and shifted. The shifted one gets a name that no column can have.
         distances: dict[Expr, Expr] = {Sym(name): Sym(f"{name}\0") for name in self.shifts}
-        factors = [substitute(f.expr, distances) if _whole_power(f) else f.expr for f in self._factors[:-1]]
+        factors = [substitute(f.expr, distances) if whole_power(f) else f.expr for f in self._factors[:-1]]
         return Program([*factors, self._factors[-1].expr], [*map(Sym, self._inputs), *distances.values()])
 
     def _raw(self, block: Block) -> dict[str, Floats]:
@@ -182,13 +161,12 @@ class Design:
         numbers = np.empty((len(block), len(self._numeric)), order="F")
         with np.errstate(all="ignore"):
             *values, target = self._values(block)
-            value = dict(zip(self._factors, values, strict=False))
+            value = dict(zip(self._factors[:-1], values, strict=True))
             for part, column in zip(self._numeric, numbers.T, strict=True):
                 flags = [codes[name] == code for name, code in part.levels]
                 column[:] = reduce(np.multiply, [*map(value.__getitem__, part.factors), *flags])
-        alone = [part.name for part in self._layout if isinstance(part, Column)]
-        recoded = np.empty((len(block), len(alone)), np.int32, order="F")
-        for place, name in enumerate(alone):
+        recoded = np.empty((len(block), len(self._categories)), np.int32, order="F")
+        for place, name in enumerate(self._categories):
             recoded[:, place] = np.argsort(self._level_order(name))[codes[name]]
         return Block(numbers, recoded, target, block.weights, block.positions)
 
@@ -217,58 +195,33 @@ class Design:
         return places
 
     @cached_property
-    def _monomials(self) -> list[_Monomial]:
-        return [_Monomial.of(part.factors, part.levels) for part in self._numeric]
-
-    @cached_property
-    def _spanned(self) -> dict[_Monomial, dict[int, float]]:
-        """Products that the model can form, each with the coefficients that do so. The intercept's place is 0."""
-        terms = Terms(self.schema.features, 1, self.intercept)
-        spanned = {each: {int(place): 1.0} for each, place in zip(self._monomials, self.numeric_places, strict=True)}
-        # With no intercept, the levels of the first category add up to the constant.
-        constant = {0: 1.0} if self.intercept else {int(place): 1.0 for first in terms.levels[:1] for place in first}
-        alone = (part.name for part in self._layout if isinstance(part, Column))
-        for name, places in zip(alone, terms.levels, strict=True):
+    def powers(self) -> Powers:
+        levels = Terms(self.schema.features, 1, self.intercept).levels
+        constant: dict[int, float] = {}
+        if self.intercept:
+            constant = {0: 1.0}
+        elif levels:  # the levels of the first category add up to it
+            constant = {int(place): 1.0 for place in levels[0]}
+        flags = {Monomial(): constant} if constant else {}
+        for name, places in zip(self._categories, levels, strict=True):
             baseline = constant | {int(place): -1.0 for place in places[1:]}
             for code, place in zip(self._level_order(name), places, strict=True):
-                spanned[_Monomial.of((), ((name, code),))] = {int(place): 1.0} if place > 0 else baseline
-        return spanned | {_Monomial.of((), ()): constant} if constant else spanned
+                flags[Monomial.of((), ((name, code),))] = {int(place): 1.0} if place > 0 else baseline
+        monomials = [Monomial.of(part.factors, part.levels) for part in self._numeric]
+        return Powers(list(zip(monomials, self.numeric_places.tolist(), strict=True)), flags)
 
-    @cached_property
-    def degrees(self) -> dict[str, int]:
-        """For each column that is raised or multiplied, the most numbers that meet in one of its products."""
-        degrees: dict[str, int] = {}
-        for monomial in self._monomials:
-            degree = sum(dict(monomial.powers).values()) + sum(isinstance(part, Factor) for part in monomial.rest)
-            degrees |= {name: max(degrees.get(name, 0), degree) for name, _ in sorted(monomial.powers) if degree > 1}
-        return degrees
+    def offsets(self, preview: Block) -> dict[str, Offset]:
+        return self.powers.offsets(self._raw(preview))
 
-    @cached_property
-    def shiftable(self) -> set[str]:
-        """The columns whose lower powers are all in the model, so that a shift changes no fit."""
-        lacking = {
-            n for m in self._monomials for n, power in m.powers if m.with_power(n, power - 1) not in self._spanned
-        }
-        return self.degrees.keys() - lacking if len(set(self._monomials)) == len(self._monomials) else set()
-
-    def losses(self, preview: Block) -> Losses:
-        """For each column of `degrees` that lies far from 0: its middle, and the digits that raw products lose."""
-        raw, losses = self._raw(preview), {}
-        for name, degree in self.degrees.items():
-            middle, reach = float(np.sort(raw[name])[len(preview) // 2]), float(np.ptp(raw[name])) / 2
-            if abs(middle) > reach / 2 > 0:
-                losses[name] = middle, degree * math.log10(1 + abs(middle) / reach)
-        return losses
-
-    def unshifted(self, coefficients: Floats) -> Floats:
-        """Coefficients (first axis) of the terms as written, by the binomial expansion of each (x − shift)ᵏ."""
+    def unshifted(self, coefficients: Floats, times: float = 1) -> Floats:
+        """Coefficients (first axis) of the terms as written. `times` multiplies each shift, so −1 is the way back."""
         for name, shift in self.shifts.items():
-            expanded = coefficients.copy()
-            for monomial, own in zip(self._monomials, self.numeric_places, strict=True):
-                power = dict(monomial.powers).get(name, 0)
-                for lower in range(power):
-                    share = math.comb(power, lower) * np.float64(-shift) ** (power - lower)
-                    for place, sign in self._spanned[monomial.with_power(name, lower)].items():
-                        expanded[place] += sign * share * coefficients[own]
-            coefficients = expanded
+            coefficients = self.powers.expanded(coefficients, name, times * shift)
         return coefficients
+
+    def unshifted_steps(self, theta: Floats, gradient: Floats) -> tuple[Floats, Floats]:
+        """θ and the gradient (last axis) of a descent, which has no entry for an intercept that is not fitted."""
+        first = 0 if self.intercept else 1
+        identity = np.eye(first + theta.shape[-1])
+        forwards, backwards = (self.unshifted(identity, times)[first:, first:] for times in (1, -1))
+        return theta @ forwards.T, gradient @ backwards  # a gradient changes by the inverse transpose

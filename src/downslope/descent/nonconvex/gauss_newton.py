@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
-from downslope.costs.hypothesis import HypothesisCost, Tangent
+from downslope.costs.hypothesis_cost import HypothesisCost, Tangent
+from downslope.descent.history import History
 from downslope.descent.loop import Limit, Limits, Step, descend
 from downslope.descent.methods import FixedRate
-from downslope.descent.nonconvex.places import Place, Run, Watch, recorded
+from downslope.descent.nonconvex.places import Place, Run, Watch, marked, recorded
 from downslope.rows.doubled import ROUNDING, Floats
 from downslope.rows.terms import Indices
 
@@ -59,9 +61,13 @@ class _Damped:
     """The cost and the direction of one run. The damping shortens a step, so its rate is always 1."""
 
     def __init__(self, cost: HypothesisCost, start: Floats, tol: float, linear: Indices) -> None:
-        self.rows, self.tol, self.linear = cost, tol, linear
+        """`linear` are the parameters to solve for at each step."""
+        self.rows = cost
+        self.polished = max(_POLISHED * tol, ROUNDING)
+        self.linear = linear
         self.here = cost.tangent(start)
-        self.scale, self.radius = np.zeros_like(start), 0.0
+        self.scale = np.zeros_like(start)
+        self.radius = 0.0
         self.next: Tangent | None = None
 
     def cost(self, theta: Floats) -> tuple[float, Floats]:
@@ -75,7 +81,7 @@ class _Damped:
     def has_ended(self, _: Step) -> bool:
         """Looks for the next step, so that a history holds none that went nowhere."""
         self.next = self._newton() if self._is_near() else None
-        if not self.next and not self._is_settled(_POLISHED * self.tol):
+        if not self.next and not self._is_settled():
             self.next = self._within_radius()
         return not self.next
 
@@ -87,9 +93,9 @@ class _Damped:
     def _is_near(self) -> bool:
         return float(self.here.whitened @ self.here.whitened) / 2 <= _NEAR * self.here.cost + self._noise()
 
-    def _is_settled(self, tol: float) -> bool:
+    def _is_settled(self) -> bool:
         step = None if self.here.bends is None else newton_step(self.here)
-        return step is not None and bool(np.all(np.abs(step) <= max(tol, ROUNDING) * np.abs(self.here.theta)))
+        return step is not None and bool(np.all(np.abs(step) <= self.polished * np.abs(self.here.theta)))
 
     def measure_bends(self) -> None:
         if self.here.bends is None:
@@ -99,7 +105,7 @@ class _Damped:
         """Here the cost's own fall is lost in rounding, and it is the gradient's that shows progress."""
         self.measure_bends()
         here, step = self.here, newton_step(self.here)
-        if step is None or self._is_settled(_POLISHED * self.tol):
+        if step is None or self._is_settled():
             return None
         there = self.rows.tangent(here.theta - step, curved=True)
         if not there.cost <= here.cost * (1 + 1e-10) + self._noise() or there.rank < here.rank:
@@ -113,7 +119,8 @@ class _Damped:
         self.radius = self.radius or _FIRST_RADIUS * size or math.sqrt(2 * here.cost)
         for _ in range(_MOST_TRIES):
             step = damped_step(rest, np.where(self.scale > 0, self.scale, 1e300), self.radius)
-            change, length = rest.slopes @ step, float(np.linalg.norm(self.scale * step))
+            length = float(np.linalg.norm(self.scale * step))
+            change = rest.slopes @ step
             promised = here.cost - rest.cost + float(change @ (rest.residual - change / 2))
             if not promised > self._noise() / 8:
                 break
@@ -123,7 +130,10 @@ class _Damped:
             faded = np.delete(there.effects < _FADED * here.effects, self.linear)
             if faded.any() and length > 1e-3 * size and there.cost > _FADED * here.cost:
                 share = 0
-            self.radius = max(self.radius, 2 * length) if share > 0.75 else self.radius if share > 0.25 else length / 2
+            if share > 0.75:
+                self.radius = max(self.radius, 2 * length)
+            elif not share > 0.25:
+                self.radius = length / 2
             if share > 1e-4:
                 return there
             if not length:
@@ -131,51 +141,47 @@ class _Damped:
         return None
 
 
-def _judged(run: _Damped, full_rank: Callable[[], int]) -> tuple[Place, Floats, float | None, tuple[int, ...]]:
-    """A minimum is where the Hessian is positive and Newton's step, with what rounding could hide, is within `tol`."""
-    run.measure_bends()
-    cost, here = run.rows, run.here
-    undetermined, own = tuple(map(int, here.undetermined)), np.abs(here.theta)
-    if not here.effects.all() or (undetermined and here.rank < full_rank()):
-        return Place.FLAT, own, None, undetermined
-    if (step := newton_step(here)) is None:
-        is_level = float(here.whitened @ here.whitened) <= run.tol * here.cost
-        return Place.SADDLE if is_level else Place.STUCK, own, None, ()
-    noise = cost.rounding(here) / math.sqrt(cost.extent.rows) * np.hypot.reduce(np.abs(here.whitener), axis=1)
-    doubt = np.abs(step) + noise
-    # A parameter near 0 is measured against the value at which it would account for the target's whole spread.
-    sizes = np.maximum(own, (cost.extent.spread or cost.extent.size or 1) / here.effects)
-    error = float(np.max(doubt / sizes))
-    if np.any(vague := doubt > run.tol * own):
-        # That measure means nothing for a parameter whose effect is fading away, as b's does in exp(−b·x).
-        moved = cost.tangent(here.theta + 10 * doubt * vague)
-        if not np.all(np.abs(moved.effects - here.effects) < 0.01 * here.effects):
-            return Place.FLAT, own, None, tuple(map(int, np.flatnonzero(vague)))
-    if error <= run.tol:
-        return Place.MINIMUM, sizes, error, undetermined
-    return Place.ROUNDING if error < 1e-3 else Place.STUCK, sizes, error, undetermined
+@dataclass(frozen=True)
+class GaussNewton:
+    cost: HypothesisCost
+    tol: float
+    full_rank: Callable[[], int]
+    """The number of directions in which the parameters change the predictions at an ordinary θ."""
 
+    def descend(self, start: Floats, limits: Limits, project: bool = False, watch: Watch | None = None) -> Run:
+        """With `project`, the parameters that enter linearly are solved for at each step (variable projection).
 
-def descend_damped(
-    cost: HypothesisCost,
-    start: Floats,
-    tol: float,
-    limits: Limits,
-    full_rank: Callable[[], int],
-    project: bool = False,
-    watch: Watch | None = None,
-) -> Run:
-    """`full_rank` gives the number of directions in which the parameters change the predictions at an ordinary θ.
+        That straightens many valleys, but lets like terms trade places, and so is less true to a user's own start.
+        """
+        linear = self.cost.hypothesis.linear if project else np.empty(0, np.intp)
+        damped = _Damped(self.cost, start, self.tol, linear)
+        steps = descend(damped.cost, start, damped.direction, FixedRate(1.0))
+        history, limit = recorded(steps, damped.has_ended, limits, watch)
+        if limit is Limit.INTERRUPTED:
+            return Run(history, Place.STOPPED, np.abs(history.theta[-1]), limit)
+        history.theta[-1] = damped.here.theta  # which θ − (θ − there) is only to rounding
+        damped.measure_bends()
+        run = self._judged(history, damped.here)
+        return Run(history, Place.STOPPED, run.sizes, limit) if limit and run.place is not Place.MINIMUM else run
 
-    With `project`, the parameters that enter linearly are solved for at each step (variable projection). That
-    straightens many valleys, but lets like terms trade places, and so is less true to a start that the user chose.
-    """
-    run = _Damped(cost, start, tol, cost.hypothesis.linear[: None if project else 0])
-    history, limit = recorded(descend(run.cost, start, run.direction, FixedRate(1.0)), run.has_ended, limits, watch)
-    if limit is Limit.INTERRUPTED:
-        return Run(history, Place.STOPPED, np.abs(history.theta[-1]), limit)
-    history.theta[-1] = run.here.theta  # which θ − (θ − there) is only to rounding
-    place, sizes, error, involved = _judged(run, full_rank)
-    if limit and place is not Place.MINIMUM:
-        return Run(history, Place.STOPPED, sizes, limit)
-    return Run(history, place, sizes, None, involved, error)
+    def _judged(self, history: History, here: Tangent) -> Run:
+        """At a minimum the Hessian is positive, and Newton's step, with what rounding could hide, is within `tol`."""
+        extent, own = self.cost.extent, np.abs(here.theta)
+        undetermined = tuple(here.undetermined.tolist())
+        if not here.effects.all() or (undetermined and here.rank < self.full_rank()):
+            return Run(history, Place.FLAT, own, involved=undetermined)
+        if (step := newton_step(here)) is None:
+            is_level = float(here.whitened @ here.whitened) <= self.tol * here.cost
+            return Run(history, Place.SADDLE if is_level else Place.STUCK, own)
+        doubt = np.abs(step) + self.cost.rounding(here) / math.sqrt(extent.rows) * here.sensitivities
+        # A parameter near 0 is measured against the value at which it would account for the target's whole spread.
+        sizes = np.maximum(own, (extent.spread or extent.size or 1) / here.effects)
+        if np.any(vague := doubt > self.tol * own):
+            # That measure means nothing for a parameter whose effect is fading away, as b's does in exp(−b·x).
+            moved = self.cost.tangent(here.theta + 10 * doubt * vague)
+            if not np.all(np.abs(moved.effects - here.effects) < 0.01 * here.effects):
+                return Run(history, Place.FLAT, own, involved=marked(vague))
+        error = float(np.max(doubt / sizes))
+        short_of_it = Place.ROUNDING if error < 1e-3 else Place.STUCK
+        place = Place.MINIMUM if error <= self.tol else short_of_it
+        return Run(history, place, sizes, involved=undetermined, error=error)

@@ -141,6 +141,8 @@ def test_a_level_called_total_is_kept_with_a_caution(write):
 
 def test_an_unlabelled_total_gets_a_caution(write):
     assert "line 2 of a.csv are the sums" in read(write("x,y\n15,31\n1,2\n2,4\n3,7\n4,8\n5,10\n")).notes
+    groups = "x,y\n" + "1,2\n2,4\n3,7\n4,8\n5,10\n15,31\n" * 2 + "6,11\n"
+    assert "fitted like the rest: line 7 of a.csv, line 13 of a.csv" in read(write(groups)).notes
 
 
 @pytest.mark.parametrize(

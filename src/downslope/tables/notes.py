@@ -1,10 +1,12 @@
 """What a reader of the fit should know about how its columns were read, and what may be amiss in them."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from downslope.messages import Message
 from downslope.tables import cells
@@ -16,6 +18,9 @@ from downslope.tables.spelling import Spellings
 from downslope.tables.summaries import SHORT_NAME, SUMMARY, TOTAL
 
 _CELLS_SEARCHED = 1 << 21
+_FEWEST_SUMMED = 5
+_MOST_ROWS_SUMMED = 20_000
+_MOST_TRIED = 3
 _CODE = re.compile(r"-9{2,}(?:\.9+)?|-[1-9]0{2,}|9{3,}(?:\.9+)?")
 
 
@@ -75,17 +80,37 @@ def total_labels(profiles: Iterable[Profile]) -> list[Message]:
     return [Message("tables.total_label", name=name, value=label) for name, label in found if label]
 
 
-def sum_row(block: Block, source: Source) -> list[Message]:
-    """A caution if the first or last row is the sum of the others, in the target and in a feature."""
-    if len(block) <= 5:
+def sum_rows(block: Block, source: Source) -> list[Message]:
+    """A caution for a first row that sums the others, or for rows that each sum the run of rows above them."""
+    if not _FEWEST_SUMMED < len(block) <= _MOST_ROWS_SUMMED:
         return []
-    for row in (0, -1):
+    rows = [0] if _is_sum(block, 0, slice(1, None)) else list(_running_totals(block))
+    places = [source.locate(block.positions[row]) for row in rows[:7]]
+    return [Message("tables.sum_rows", count=len(rows), places=shortened(places, 6))] if rows else []
+
+
+def _running_totals(block: Block) -> Iterator[int]:
+    start = 0
+    while True:
+        target = block.target[start:]
         with np.errstate(all="ignore"):
-            if block.target[row] and np.isclose(block.target.sum(), 2 * block.target[row], rtol=1e-4, atol=0):
-                sums = block.numbers.sum(axis=0)
-                if (np.isclose(sums, 2 * block.numbers[row], rtol=1e-4, atol=0) & (sums != 0)).any():
-                    return [Message("tables.sum_row", place=source.locate(block.positions[row]))]
-    return []
+            likely = np.flatnonzero(np.isclose(np.cumsum(target), 2 * target, rtol=1e-4, atol=0) & (target != 0))
+        rows = start + likely[likely >= _FEWEST_SUMMED][:_MOST_TRIED]
+        if (row := next((int(row) for row in rows if _is_sum(block, row, slice(start, row))), None)) is None:
+            return
+        yield row
+        start = row + 1
+
+
+def _is_sum(block: Block, row: int, others: slice) -> bool:
+    """Whether a row is the sum of `others`, in the target and in a feature."""
+
+    def holds(values: NDArray[Any]) -> bool:
+        with np.errstate(all="ignore"):
+            is_close = np.isclose(values[others].sum(axis=0), values[row], rtol=2e-4, atol=0)
+        return bool((is_close & (values[row] != 0)).any())
+
+    return holds(block.target) and holds(block.numbers)
 
 
 def missing_codes(block: Block, schema: Schema) -> list[Message]:

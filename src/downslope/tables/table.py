@@ -12,7 +12,7 @@ from downslope.tables.choice import Request, choose, find_all, is_settled
 from downslope.tables.conventions import Conventions
 from downslope.tables.encoder import UNSEEN, Encoder
 from downslope.tables.names import unused
-from downslope.tables.notes import cautions, missing_codes, reading_notes, sum_row, total_labels
+from downslope.tables.notes import cautions, missing_codes, reading_notes, sum_rows, total_labels
 from downslope.tables.options import Picker, Progress, ReadOptions, paths_of, require_same_order
 from downslope.tables.part import Expected
 from downslope.tables.plain import plain_numbers, with_numbers
@@ -111,7 +111,7 @@ class Table(Reader):
                 self._blocks = list(self.blocks())
                 self._chunks = self._matrix = None
                 if len(self._blocks) == 1:
-                    self._notes += sum_row(self._blocks[0], self._source)
+                    self._notes += sum_rows(self._blocks[0], self._source)
         except BaseException:
             self.close()
             raise

@@ -109,6 +109,14 @@ def test_names_of_terms():
     ]
 
 
+@pytest.mark.parametrize(
+    "model", [{"formula": "log(Cost ($)) ~ b"}, {"formula": "y ~ b + Cost ($)"}, {"hypothesis": "y = c*Cost ($)"}]
+)
+def test_a_name_with_signs_in_it_is_shown_in_backticks(model):
+    with pytest.raises(InputError, match=r"`Cost \(\$\)`"):
+        fit(table().rename(columns={"a": "Cost ($)"}), **model)
+
+
 def test_a_dot_is_the_columns_that_a_plain_fit_would_take(tmp_path):
     frame = table().assign(note=[f"row {row}" for row in range(120)], gappy=[np.nan, 1, 2] * 40)
     result = fit(frame, formula="y ~ . - gappy - k + C(k)", weights="w", exclude="year", save=tmp_path / "model.json")
@@ -214,6 +222,8 @@ def test_predictions_intervals_and_scores_are_on_the_transformed_scale(run, tmp_
     limits = expected.get_prediction().summary_frame(0.1)[["mean", "obs_ci_lower", "obs_ci_upper"]]
     assert written.loc[1].isna().all()
     np.testing.assert_allclose(written.drop(1), limits.drop(1), rtol=1e-9)
+    undone = pd.read_csv(tmp_path / "out.csv")[["exp(prediction)", "exp(lower)", "exp(upper)"]]
+    np.testing.assert_allclose(undone.drop(1), np.exp(limits.drop(1)), rtol=1e-9)
     score = json.loads(run("score", model, data, "--json").stdout)
     assert (score["target"], score["rows_used"], score["rows_dropped"]) == ("log(y)", 118, 2)
     assert score["rmse"] == pytest.approx(np.sqrt(np.mean(expected.resid.drop([1, 2]) ** 2)))
@@ -259,6 +269,7 @@ def test_a_changed_model_file_is_refused(tmp_path, old, new):
         ("y ~ a/b", {}, "ratio or a nesting"),
         ("y ~ (a + b)^2", {}, "power or a set of interactions"),
         ("y ~ open(a)", {}, "not a known function"),
+        ("y ~ a + C(month(year))", {}, "Add the month to the table"),
         ("y ~ log(g)", {}, "read as a category"),
         ("y ~ C(a + b)", {}, "Write a category as"),
         ("y ~ C(g, 'wets')", {}, "Did you mean 'west'"),

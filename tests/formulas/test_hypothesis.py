@@ -239,6 +239,7 @@ def test_a_new_row_outside_the_domain_gets_no_number():
         ("a*y", {"target": "y"}, "cannot also predict itself"),
         ("a*y", {}, "Name the target"),
         ("y = a*x", {"target": "w"}, "names its target already"),
+        ("yy = a*x", {}, "no column 'yy'"),
         ("a + b*log(x)", {}, "row 1, where x = 0"),
         ("a*log(c - x)", {"start": [1, 9.9]}, "row 60, where x = 10"),
         (GROWTH, {"start": [1, 2]}, "each of 3"),
@@ -254,6 +255,12 @@ def test_a_new_row_outside_the_domain_gets_no_number():
 def test_bad_input(hypothesis, options, words):
     with pytest.raises(InputError, match=words):
         fit(table(), hypothesis=hypothesis, **options)
+
+
+@pytest.mark.parametrize(("start", "is_unused"), [(None, False), ("b=1", True), ([2, 1, 0], True)])
+def test_a_seed_with_nothing_to_draw_is_remarked_on(start, is_unused):
+    remarks = fit(table(), hypothesis=GROWTH, start=start, seed=1).remarks
+    assert any("makes no difference" in remark for remark in remarks) == is_unused
 
 
 def test_too_few_rows():

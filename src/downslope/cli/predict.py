@@ -41,7 +41,8 @@ def predict(
             new_rows(record, files, unseen=unseen, progress=progress, **reading) as rows,
         ):
             for batch in rows:
-                writer.write(batch, predictor(batch))
+                columns = predictor(batch)
+                writer.write(batch, record.design.with_logarithm_undone(columns) if record.design else columns)
             notes = [*rows.notes(), *predictor.notes(), *writer.notes()]
         for note in notes:
             remark(note)

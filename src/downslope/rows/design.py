@@ -11,7 +11,7 @@ import numpy as np
 
 from downslope.calculus.evaluation.program import Program
 from downslope.calculus.expression.names import substitute
-from downslope.calculus.expression.tree import Expr, Sym
+from downslope.calculus.expression.tree import Call, Expr, Sym
 from downslope.calculus.model_terms import MOST_TERMS, Factor, ModelTerms, Term
 from downslope.messages import InputError, unknown_name
 from downslope.rows.doubled import Floats
@@ -20,6 +20,7 @@ from downslope.rows.terms import Indices, Terms
 from downslope.tables.schema import Block, Column, Schema
 
 _SLAB_VALUES = 2**22
+_ANTILOGS = {"log": ("exp({})", np.e), "ln": ("exp({})", np.e), "log10": ("10^{}", 10.0), "log2": ("2^{}", 2.0)}
 
 
 class _Product(NamedTuple):
@@ -117,6 +118,15 @@ class Design:
     @property
     def transforms_target(self) -> bool:
         return self.formula.target is not None and not isinstance(self.formula.target.expr, Sym)
+
+    def with_logarithm_undone(self, columns: dict[str, Floats]) -> dict[str, Floats]:
+        """The columns of `predict` and, if they are logarithms, each again in the target's own units."""
+        match self.formula.target:
+            case Factor(Call(function, _)) if function in _ANTILOGS:
+                label, base = _ANTILOGS[function]
+                with np.errstate(over="ignore"):
+                    return columns | {label.format(name): base**values for name, values in columns.items()}
+        return columns
 
     @cached_property
     def schema(self) -> Schema:

@@ -1,5 +1,6 @@
 """What a formula and a hypothesis have in common: text that chooses its own columns."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -8,6 +9,7 @@ from typing import ClassVar
 from downslope.api.fit import Fit
 from downslope.api.opening import Opened
 from downslope.api.request import Request
+from downslope.calculus.expression.errors import ParseError
 from downslope.calculus.model_terms import words_in
 from downslope.descent.loop import Step
 from downslope.messages import InputError, Message
@@ -18,6 +20,20 @@ Asked = Mapping[str, Sequence[str]]
 """The columns that are asked of a table, under the name of each option."""
 Locate = Callable[[int], Message]
 """Names a row, by its position."""
+
+_QUOTED = r"""`[^`]+`|"[^"]*"|'[^']*'"""
+_DATE_PART = re.compile(r"\b(year|quarter|month|week|weekday|dayofweek|wday|day|hour)\s*\(", re.IGNORECASE)
+
+
+def _refuse_known_slips(text: str, names: Sequence[str]) -> None:
+    """Of text that could not be read. The parser knows only where it stopped, and not what was meant."""
+    unquoted = re.sub(_QUOTED, "``", text)
+    for name in sorted(names, key=len, reverse=True):
+        needs_quotes = words_in(name) != [name] and any(map(str.isalpha, name))
+        if needs_quotes and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", unquoted):
+            raise InputError("formula.needs_backticks", name=name) from None
+    if part := _DATE_PART.search(unquoted):
+        raise InputError("formula.date_part", part=part[1]) from None
 
 
 class Written(ABC):
@@ -40,9 +56,16 @@ class Written(ABC):
     def words(self) -> list[str]:
         return words_in(self.text)
 
-    @abstractmethod
     def pick(self, names: Sequence[str], asked: Asked) -> Asked:
         """What to ask of a table that has these columns, in place of what the options `asked`."""
+        try:
+            return self._pick(names, asked)
+        except ParseError:
+            _refuse_known_slips(self.text, names)
+            raise
+
+    @abstractmethod
+    def _pick(self, names: Sequence[str], asked: Asked) -> Asked: ...
 
     @abstractmethod
     def fit(self, table: Opened, request: Request) -> Fit: ...

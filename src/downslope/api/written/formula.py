@@ -32,7 +32,7 @@ class WrittenFormula(Written):
     _design: Design | None = None
     """The one that is being fitted."""
 
-    def pick(self, names: Sequence[str], asked: Asked) -> Asked:
+    def _pick(self, names: Sequence[str], asked: Asked) -> Asked:
         self.terms = terms = read_terms(self.text, names)
         left = terms.target.columns if terms.target else []
         target = self._target(left, terms.named, asked)

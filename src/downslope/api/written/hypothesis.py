@@ -17,7 +17,7 @@ from downslope.costs.hypothesis import Hypothesis
 from downslope.costs.hypothesis_cost import HypothesisCost
 from downslope.descent.nonconvex.curve import Curve
 from downslope.descent.nonconvex.curve_starts import StartSearch, Trials
-from downslope.messages import InputError, current_language
+from downslope.messages import InputError, current_language, unknown_name
 from downslope.results.curve_record import curve_record, named_values
 from downslope.rows.doubled import Floats
 from downslope.rows.sources import Rows
@@ -29,14 +29,15 @@ _EQUATION = re.compile(r"\s*(?:`(?P<quoted>[^`]+)`|(?P<bare>\w+))\s*[=~](?P<righ
 class WrittenHypothesis(Written):
     option = "hypothesis"
 
-    def pick(self, names: Sequence[str], asked: Asked) -> Asked:
+    def _pick(self, names: Sequence[str], asked: Asked) -> Asked:
         self.refuse(exclude=bool(asked["exclude"]), categorical=bool(asked["categorical"]))
         self.body = with_quoted_names(self.text, names)
         left = []
         if equation := _EQUATION.fullmatch(self.body):
             left = [equation["quoted"] or equation["bare"]]
-            if left[0] in names:
-                self.body = equation["right"].strip()
+            if left[0] not in names:
+                raise InputError("hypothesis.left_side", name=left[0], hint=unknown_name(left[0], names))
+            self.body = equation["right"].strip()
         data = Hypothesis(self.body, names).data
         target = self._target(left, data, asked)
         if not target and names[-1] in data and len(names) > len(data) + 1:

@@ -117,3 +117,10 @@ def test_subtotals(write, form, first, second, is_skipped):
     result = read(FORMS[form](write(text)), features="x")
     assert result.columns["y"] == ([2, 5, 8, 9] if is_skipped else [2, 5, 7, 8, 9, 17])
     assert (f"'{second}'" in result.notes, result.table.rows_dropped) == (is_skipped, 0)
+
+
+def test_a_total_is_not_counted_as_dropped_beside_lists_and_objects():
+    frame = pl.read_csv(f"{PEOPLE}Total,20,30.2".encode())
+    frame = frame.with_columns(lists=[1], objects=pl.Series([object()] * 6, dtype=pl.Object))
+    result = read(frame, target="y")
+    assert (result.columns, result.table.rows_dropped) == (COLUMNS, 0)

@@ -16,7 +16,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from downslope.messages import InputError, Message, first_few, unknown_name
-from downslope.tables import cells, parquet, workbook
+from downslope.tables import parquet, workbook
 from downslope.tables.delimited import DelimitedFile
 from downslope.tables.frame import Frame
 from downslope.tables.layout import is_value
@@ -55,7 +55,7 @@ class Chunk:
         if not self.piece.summaries:
             return columns
         rows = pl.int_range(len(self), eager=True).scatter(self.piece.summaries, None)
-        return {name: each.gather(rows) if cells.is_readable(each) else each for name, each in columns.items()}
+        return {name: column.gather(rows) for name, column in columns.items()}
 
     def empty_rows(self, rows: NDArray[np.intp]) -> NDArray[np.intp]:
         """Those of `rows` that have nothing in any column."""

@@ -121,6 +121,8 @@ def fit(
         is_random = data.mini_batches or holdout is not None or (written and written.drew_starts)
         if seed is not None and not is_random:
             result = result.revised(remarks=(*result.record.remarks, Message("remarks.seed_unused")))
+        if std_errors == "robust" and not result.converged:
+            result = result.revised(remarks=(*result.record.remarks, Message("remarks.errors_need_minimum")))
         if trace:
             print(result.trace())
         _deliver(result, save, report, report_rows)

@@ -9,11 +9,13 @@ import numpy as np
 from downslope.rows.basis import Basis
 from downslope.rows.doubled import DOUBLED_ROUNDING, ROUNDING, Doubled, Floats, inner_products
 from downslope.rows.moments import Moments
+from downslope.rows.sums import Precision
 from downslope.rows.terms import Indices
 
 LAPACK_FROM = 100  # smaller problems are done before SciPy has loaded
 _PANEL = 32
 _POWER_STEPS = 6
+_EPSILON = {np.float32: 2.0**-23, np.float64: 2 * ROUNDING}
 _RESOLUTION = 8 * ROUNDING  # a few units in the last place, which also covers data saved with 15 digits
 _SMALL_TERMS, _SMALL_DISTORTION = 200, 1e-10  # with so few terms the exact factor costs next to nothing
 
@@ -53,24 +55,28 @@ def largest_gain(matrix: Floats, row_scale: Floats) -> float:
     return min(frobenius, 2.0 * gain)
 
 
-def _cholesky_and_inverse(gram: Floats) -> tuple[Floats, Floats]:
+def _cholesky_and_inverse(gram: Floats, kind: type[np.floating]) -> tuple[Floats, Floats]:
     if len(gram) < LAPACK_FROM:
         root = np.linalg.cholesky(gram).T.astype(np.float64, copy=False)
         return root, np.linalg.inv(root).astype(np.float64, copy=False)
     from scipy.linalg import lapack
 
-    lower, failed = lapack.dpotrf(gram.T, lower=True, overwrite_a=True)
+    cholesky, invert = (lapack.spotrf, lapack.strtri) if kind is np.float32 else (lapack.dpotrf, lapack.dtrtri)
+    lower, failed = cholesky(gram.astype(kind).T, lower=True, overwrite_a=True)
     if failed:
         raise np.linalg.LinAlgError
-    return lower.T, lapack.dtrtri(lower, lower=True)[0].T
+    root = lower.T.astype(np.float64)
+    return root, invert(lower, lower=True, overwrite_c=True)[0].T.astype(np.float64, copy=False)
 
 
 def _unit_vector(size: int, place: int) -> Floats:
     return np.eye(1, size, place).ravel()
 
 
-def float_factor(gram: Floats, terms: Indices, noise: float, resolution: Floats) -> Factor | None:
-    """Factor `terms` in float64, or give None if one of them may be redundant.
+def float_factor(
+    gram: Floats, terms: Indices, noise: float, resolution: Floats, kind: type[np.floating] = np.float64
+) -> Factor | None:
+    """Factor `terms` in floats of this `kind`, or give None if one of them may be redundant.
 
     `noise` is the error of the scaled `gram`, and `resolution` the size below which each term is only rounding.
     """
@@ -78,11 +84,11 @@ def float_factor(gram: Floats, terms: Indices, noise: float, resolution: Floats)
     kept = terms[norms[terms] > 0]
     whole = len(kept) == size
     try:
-        root, whitener = _cholesky_and_inverse(gram.copy() if whole else gram[np.ix_(kept, kept)])
+        root, whitener = _cholesky_and_inverse(gram if whole else gram[np.ix_(kept, kept)], kind)
     except np.linalg.LinAlgError:
         return None
     reach = largest_gain(whitener, norms[kept])
-    distortion = (noise + 4 * len(kept) * ROUNDING) * reach**2
+    distortion = (noise + 2 * len(kept) * _EPSILON[kind]) * reach**2
     # Column j of |W|, times R[j, j], holds the multiples of the earlier terms that come nearest to term j.
     if not distortion < 0.25 or (resolution[kept] @ np.abs(whitener) > 0.5).any():
         return None
@@ -165,7 +171,8 @@ def factor_of(
     """
     size = basis.terms.size
     least = (resolution(moments, basis) if least is None else least)[:size]
-    factor = float_factor(moments.means[:size, :size], terms, moments.noise, least)
+    kind = np.float32 if moments.precision is Precision.SINGLE else np.float64
+    factor = float_factor(moments.means[:size, :size], terms, moments.noise, least, kind)
     if moments.exact is None:
         return factor if factor and factor.distortion <= distortion else None
     if factor and factor.distortion <= (_SMALL_DISTORTION if size <= _SMALL_TERMS else distortion):

@@ -108,16 +108,22 @@ class StartSearch:
         target_size = self._descent.cost.extent.size
         trials = Trials.of(runs, target_size)
         # With several peaks or periods, a start seldom has them all right. So look again, around the best.
-        for _ in range(_ROUNDS if len(self.drawn) > 1 else 0):
-            if 3 * len(trials.equals) > len(trials.runs):
+        looks = [self._rescaled, self._partly_redrawn] * _ROUNDS if len(self.drawn) > 1 else []
+        in_vain = 0
+        for around in looks:
+            if in_vain == 2 or 3 * len(trials.equals) > len(trials.runs):
                 break
             before = trials.best
-            trials = Trials.of([*trials.runs, *self._tried(self._around(before.point, count))], target_size)
-            if trials.best.cost > 0.999 * before.cost:
-                break
+            trials = Trials.of([*trials.runs, *self._tried(around(before.point, count))], target_size)
+            in_vain = in_vain + 1 if trials.best.cost > 0.999 * before.cost else 0
         return trials
 
-    def _around(self, best: Floats, count: int) -> Floats:
+    def _rescaled(self, best: Floats, count: int) -> Floats:
+        """Copies of `best` in which each parameter is a little larger or smaller, and so stays of its own kind."""
+        boldness = self._random.uniform(0.05, 0.3, (count, 1))
+        return best * 10 ** (boldness * self._random.normal(size=(count, len(best))))
+
+    def _partly_redrawn(self, best: Floats, count: int) -> Floats:
         """Copies of `best`, each with one or two parameters drawn again."""
         draws = self._draws(self._random, count)
         changed = self._random.choice(self.drawn, (count, 2, 1))

@@ -47,21 +47,31 @@ def reference(frame, weights=1.0):
     return theta
 
 
-@pytest.mark.filterwarnings("ignore::downslope.ConvergenceWarning")
+def nist(shared, name=None):
+    """Each of NIST's problems, or one, with its name and its data."""
+    folder = shared / "data" / "nist-nonlinear"
+    problems = json.loads((folder / "certified.json").read_text())
+    return [(each, problems[each], pd.read_csv(folder / f"{each}.csv")) for each in ([name] if name else problems)]
+
+
 def test_nist(shared):
-    folder, right = shared / "data" / "nist-nonlinear", 0
-    for name, problem in json.loads((folder / "certified.json").read_text()).items():
-        frame = pd.read_csv(folder / f"{name}.csv")
+    assert len(nist(shared)) == 27
+    for name, problem, frame in nist(shared):
         certified, errors = (np.array(list(problem[key].values()), float) for key in ("parameters", "standard_errors"))
         for start in problem["starts"]:
             result = fit(frame, target=problem["target"], hypothesis=problem["model"], start=start)
+            assert result.converged, name
             assert result.names == list(problem["parameters"])
-            if result.converged:
-                right += 1
-                assert result.coef == pytest.approx(certified, rel=1e-9, abs=0), name
-                # Lanczos1's residuals are the rounding of its data to float64.
-                assert name == "Lanczos1" or result.std_errors == pytest.approx(errors, rel=1e-8, abs=0), name
-    assert right >= 53
+            assert result.coef == pytest.approx(certified, rel=1e-9, abs=0), name
+            # Lanczos1's residuals are the rounding of its data to float64.
+            assert name == "Lanczos1" or result.std_errors == pytest.approx(errors, rel=1e-8, abs=0), name
+
+
+def test_overlapping_peaks_are_found_with_no_start(shared):
+    ((_, problem, frame),) = nist(shared, "Gauss2")
+    result = fit(frame, target=problem["target"], hypothesis=problem["model"])
+    certified = sorted(map(float, problem["parameters"].values()))  # the two peaks may come in either order
+    assert sorted(result.coef) == pytest.approx(certified, rel=1e-9)
 
 
 @pytest.mark.parametrize("kind", ["classical", "robust"])

@@ -11,6 +11,7 @@ from downslope.calculus.evaluation.program import Program
 from downslope.calculus.evaluation.source import python
 from downslope.calculus.expression.names import symbols
 from downslope.calculus.expression.tree import Expr
+from downslope.costs.poles import divisors_in
 from downslope.rows.doubled import Floats
 from downslope.rows.terms import Indices
 from downslope.tables.schema import Block
@@ -54,6 +55,16 @@ class Hypothesis:
         return self._program(second_derivatives(self.gradient, self.parameters))
 
     @cached_property
+    def _divisors(self) -> Program:
+        """Those that have data in them, and so put a pole at some place among or beside the rows."""
+        parts = dict.fromkeys(divisors_in(self.expr))
+        return self._program([part for part in parts if any(symbol in self.features for symbol, _ in symbols(part))])
+
+    def divisors(self, theta: Floats, numbers: Floats) -> Floats:
+        """Divisors × rows."""
+        return self._run(self._divisors, theta, numbers)
+
+    @cached_property
     def linear(self) -> Indices:
         """Parameters in which, taken together, the hypothesis is linear."""
         chosen: list[int] = []
@@ -67,21 +78,21 @@ class Hypothesis:
         rows = max(256, _SLAB_VALUES // len(self._slopes))
         return (block.take(slice(start, start + rows)) for start in range(0, len(block) or 1, rows))
 
-    def _run(self, program: Program, theta: Floats, block: Block) -> Floats:
+    def _run(self, program: Program, theta: Floats, numbers: Floats) -> Floats:
         """Outputs × rows."""
-        outputs = program([*theta, *(np.asarray(block.numbers[:, place], np.float64) for place in self.places)])
-        lines = np.empty((len(outputs), len(block)))
+        outputs = program([*theta, *(np.asarray(numbers[:, place], np.float64) for place in self.places)])
+        lines = np.empty((len(outputs), len(numbers)))
         for line, output in zip(lines, outputs, strict=True):
             line[:] = output
         return lines
 
     def values(self, theta: Floats, block: Block) -> Floats:
-        values: Floats = self._run(self._values, theta, block)[0]
+        values: Floats = self._run(self._values, theta, block.numbers)[0]
         return values
 
     def slopes(self, theta: Floats, block: Block) -> Floats:
         """∂h/∂θ for each parameter and then h, by rows."""
-        lines = self._run(self._slopes, theta, block)
+        lines = self._run(self._slopes, theta, block.numbers)
         if not np.isfinite(lines).all() and np.isfinite(lines[-1]).all():
             # The derived formula can be 0·∞ where h is smooth, as xᵇ·ln x is at x = 0. Those rows take a difference.
             nudges = np.diag(_DIFFERENCE_STEP * np.where(theta == 0, 1, theta))
@@ -94,6 +105,6 @@ class Hypothesis:
     def bends(self, theta: Floats, block: Block, weights: Floats) -> Floats:
         """Σ weight·∇²h. A row where the formula has no value, as in `slopes`, adds nothing."""
         lower = np.zeros((len(theta), len(theta)))
-        lines = np.nan_to_num(self._run(self._bends, theta, block), posinf=0, neginf=0)
+        lines = np.nan_to_num(self._run(self._bends, theta, block.numbers), posinf=0, neginf=0)
         lower[np.tril_indices(len(theta))] = lines @ weights
         return lower + np.tril(lower, -1).T

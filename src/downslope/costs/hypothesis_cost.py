@@ -212,6 +212,12 @@ class HypothesisCost:
         gradient: Floats = lines[:-1] @ (_weights(batch) * (lines[-1] - batch.target))
         return gradient * self.extent.rows / (len(batch) * self.extent.weight)
 
+    def sweeps_a_pole(self, before: Floats, after: Floats) -> bool:
+        """Whether this change of θ takes a pole from one side of all the rows to the other."""
+        ends = np.array([self.extent.low, self.extent.high])
+        signs_before, signs_after = (np.sign(self.hypothesis.divisors(theta, ends)) for theta in (before, after))
+        return bool((signs_before * signs_after < 0).all(axis=1).any())
+
     def rounding(self, tangent: Tangent) -> float:
         """The root mean square of the rounding in a residual: of the target, and of each parameter's part in h."""
         return 2 * ROUNDING * (self.extent.size + float(np.abs(tangent.theta) @ tangent.effects))

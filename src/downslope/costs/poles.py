@@ -16,7 +16,7 @@ _GAPS = (1e-3, 1e-6, 1e-12)
 _STEEPER = 500
 
 
-def _divisors(expr: Expr) -> Iterator[Expr]:
+def divisors_in(expr: Expr) -> Iterator[Expr]:
     """The parts at whose zeros `expr` may be infinite."""
     for node in walk(expr):
         match node:
@@ -33,7 +33,7 @@ class Poles:
 
     def __init__(self, expr: Expr, variables: Sequence[Sym], steepness: Callable[[Floats, Floats], float]) -> None:
         """`steepness` is the size of the cost's slope at a point along a move, less what rounding may account for."""
-        divisors = [part for part in dict.fromkeys(_divisors(expr)) if contains(part, Sym)]
+        divisors = [part for part in dict.fromkeys(divisors_in(expr)) if contains(part, Sym)]
         lines = [line for part in divisors for line in (part, *(unwritten_derivative(part, var) for var in variables))]
         self._program = Program(lines, variables)
         self._count = len(divisors)

@@ -130,6 +130,9 @@ class _Damped:
             faded = np.delete(there.effects < _FADED * here.effects, self.linear)
             if faded.any() and length > 1e-3 * size and there.cost > _FADED * here.cost:
                 share = 0
+            # Solving for the linear parameters can make the far side of a pole look lower, wherever the step lands.
+            if len(self.linear) and self.rows.sweeps_a_pole(here.theta, there.theta):
+                share = 0
             if share > 0.75:
                 self.radius = max(self.radius, 2 * length)
             elif not share > 0.25:

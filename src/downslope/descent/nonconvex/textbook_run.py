@@ -105,8 +105,8 @@ class TextbookRun:
             return self._diverged(history)
         if limit:
             return self._stopped(history, limit)
-        place = self._place or self.goal.place
-        return replace(self.goal, history=history, place=place, error=self._distance(history.theta[-1]))
+        error = self._distance(history.theta[-1]) if self._place is Place.MINIMUM else self.goal.error
+        return replace(self.goal, history=history, place=self._place or self.goal.place, error=error)
 
     def _distance(self, theta: Floats) -> float:
         return float(np.max(np.abs(theta - self.goal.point) / np.maximum(self.goal.sizes, 1e-300)))

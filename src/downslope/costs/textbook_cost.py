@@ -1,7 +1,7 @@
 """A linear model's objective as the textbook methods see it: a function of the user's own θ."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +15,7 @@ from downslope.costs.quadratic import Quadratic
 from downslope.costs.squared import SquaredCost
 from downslope.rows.doubled import Floats
 from downslope.rows.terms import Indices
+from downslope.tables.schema import Block
 
 
 class TextbookCost(ABC):
@@ -44,19 +45,16 @@ class TextbookCost(ABC):
         gradient: Floats = self.coordinates.gradient(in_basis) * self.is_kept
         return gradient + self.penalty.l2 * theta if self.penalty else gradient
 
-    def batch_gradients(self, size: int, seed: int) -> Callable[[Floats], Floats]:
-        """θ → the gradient of the next few rows, in place of the gradient of all."""
-        passes, moments = self.first.passes, self.first.moments
-        batches = passes.rows.shuffled(size, np.random.default_rng(seed))
+    def batches(self, size: int, seed: int) -> Iterator[Block]:
+        """The rows are not asked for until a batch is, since a fit from merged chunks has none."""
+        yield from self.first.passes.rows.shuffled(size, np.random.default_rng(seed))
 
-        def gradient(theta: Floats) -> Floats:
-            batch = next(batches)
-            task = LossPass(
-                replace(passes.weighing, compiled=False), self.loss, self.coordinates.to_basis(theta), False
-            )
-            return self._gradient(theta, task.sums(None, batch).result * moments.rows / (len(batch) * moments.weight))
-
-        return gradient
+    def batch_gradient(self, theta: Floats, batch: Block) -> Floats:
+        """The gradient of a few rows, in place of the gradient of all."""
+        moments = self.first.moments
+        weighing = replace(self.first.passes.weighing, compiled=False)
+        sums = LossPass(weighing, self.loss, self.coordinates.to_basis(theta), False).sums(None, batch).result
+        return self._gradient(theta, sums * moments.rows / (len(batch) * moments.weight))
 
     def optimality(self, theta: Floats, gradient: Floats) -> float:
         """The largest violation of the optimality conditions, in standardised units."""

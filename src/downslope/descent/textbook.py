@@ -86,7 +86,8 @@ def descend_on(cost: TextbookCost, minimum: Outcome, settings: Settings, start: 
     method, coordinates = TEXTBOOK[settings.method], cost.coordinates
     valley = replace(Valley.of(cost.root), steepest_at_minimum=cost.steepest_at_minimum)
     stable_rate = valley.stable_rate(method)
-    direction = method.direction(cost.batch_gradients(settings.batch_size, settings.seed))
+    batches = cost.batches(settings.batch_size, settings.seed)
+    direction = method.direction(lambda theta: cost.batch_gradient(theta, next(batches)))
     step_size = method.step_size(settings.rate, _scales(valley, cost, settings.batch_size))
     shrink = cost.penalty.shrink if cost.penalty and cost.penalty.l1.any() else None
     judge = _Judge(cost, minimum, settings.tol, stable_rate)

@@ -176,8 +176,6 @@ def verdict(record: Record) -> list[str]:
             lines.append(Message("verdict.optimal", violation=max(record.optimality, 1e-16)))
     elif record.status is Status.STALLED and record.hypothesis:
         lines = [Message("hypothesis.stalled", steps=steps)]
-    elif record.status is Status.NO_MINIMUM and record.hypothesis:
-        lines = [Message("verdict.falls_without_end", steps=steps)]
     elif record.status is Status.STOPPED:
         lines = [Message(f"verdict.stopped_{record.limit}", steps=steps)]
     else:

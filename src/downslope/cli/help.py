@@ -1,6 +1,5 @@
 """The page that --help prints, worded from `wording/cli.toml`."""
 
-import re
 from textwrap import indent
 from typing import Any
 
@@ -24,7 +23,7 @@ def help_page(ctx: Any) -> str:
             usage.append(parameter.metavar)
             section, typed = "arguments", parameter.metavar
         else:
-            section = re.sub(r"\W+", "_", (parameter.rich_help_panel or "output").lower())
+            section = parameter.rich_help_panel or "output"
             typed = f"{parameter.opts[0]} {parameter.metavar or ''}"
         sections.setdefault(section, {})[typed] = _explained(name, parameter)
 
@@ -44,10 +43,8 @@ def help_page(ctx: Any) -> str:
 
 def _explained(command: str, parameter: Any) -> str:
     """A command's own words for an option come before those that all commands share."""
-    for key in (f"cli.{command}_{parameter.name}", f"cli.option_{parameter.name}"):
-        if is_worded(key):
-            return str(Message(key))
-    return parameter.help or ""
+    own = f"cli.{command}_{parameter.name}"
+    return str(Message(own if is_worded(own) else f"cli.option_{parameter.name}"))
 
 
 def _listed(rows: dict[str, str], margin: int) -> Padding:

@@ -24,7 +24,6 @@ _TEXT = "|".join([*_CHOICES.split(), r"\{order\}", r"\{value\}", "[.,]"])
 _NUMBER = r"\d+(?:\.\d+)?(?:e[-+]\d+)?"
 _LITERAL = "|".join([_NUMBER, r"'[^']*'", r"\{[^}]*\}", "FILE"])
 _FLAG = re.compile(rf"--(?P<name>[a-z][a-z0-9-]*)(?:[ =](?:(?P<text>{_TEXT})|(?P<literal>{_LITERAL}))(?!\w))?", re.A)
-_KEYWORD_IN_BRACKETS = re.compile(r" \([a-z0-9_]+=[^)]*\)|（(?:Python 中为 )?[a-z0-9_]+=[^）]*）")
 
 OPTION = rf"(?a)(?<![\w-])(--[a-z][a-z0-9-]*(?: (?:{_TEXT}|{_NUMBER})\b)?|[a-z][a-z0-9_]*=(?:'[^']*'|{_NUMBER}|\w*))"
 """The pattern of an option and its value, in either spelling, once a message is worded."""
@@ -42,17 +41,12 @@ def in_a_shell() -> Iterator[None]:
 
 def respelled(template: str, option: str = "") -> str:
     """`template`, for the present reader. `option` fills `--{option}`, or the `{option}` that opens a sentence."""
-    name = _without_asides(option).removeprefix("--")
+    name = option.removeprefix("--")
     flag, keyword = "--" + name.replace("_", "-"), name.replace("-", "_")
-    template = _without_asides(template).replace("--{option}", flag)
+    template = template.replace("--{option}", flag)
     if template.startswith("{option}"):
         template = template.replace("{option}", flag if _in_a_shell.get() else keyword)
     return template if _in_a_shell.get() else _FLAG.sub(_as_keyword, template)
-
-
-def _without_asides(text: str) -> str:
-    """Respelling leaves no need for a keyword in brackets after a flag. A space still parts the flag from Chinese."""
-    return _KEYWORD_IN_BRACKETS.sub(lambda aside: " " if text[aside.end() :][:1].isalpha() else "", text)
 
 
 def _as_keyword(flag: re.Match[str]) -> str:

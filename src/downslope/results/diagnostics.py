@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -10,10 +11,12 @@ from downslope.costs.squared import SquaredCost
 from downslope.descent.settings import Outcome
 from downslope.messages import Message
 from downslope.results.inference import Residuals
-from downslope.rows.doubled import Floats
+from downslope.rows.basis import raw_lines
+from downslope.rows.doubled import Doubled, Floats
 from downslope.rows.sampling import spread_out
 from downslope.rows.sums import slabs
 from downslope.rows.terms import Indices
+from downslope.rows.threads import map_in_order
 from downslope.tables.schema import Block
 
 _WHOLE_INPUT_VALUES = 2_000_000
@@ -37,29 +40,50 @@ def _correlation(a: Floats, b: Floats) -> float:
 
 
 class _Sample:
-    """Some rows, as the fit sees them. `errors` are the residuals times the root of each row's weight."""
+    """Some rows, as the fit sees them."""
 
-    def __init__(self, squared: SquaredCost, block: Block, residuals: Floats) -> None:
+    def __init__(self, squared: SquaredCost, block: Block, residuals: Floats, most_leverage: Floats) -> None:
         self.squared, self.block, self.residuals = squared, block, residuals
+        self.most_leverage = most_leverage
+        """A bound on each row's leverage, which is far cheaper than the leverage itself."""
         self.weights = squared.passes.weighing.weights(block)
         self.errors = residuals if self.weights is None else residuals * np.sqrt(self.weights)
 
+    @classmethod
+    def of(cls, squared: SquaredCost, block: Block, point: Doubled) -> Self:
+        basis, factor, weighing = squared.basis, squared.factor, squared.passes.weighing
+        # ‖Wᵀz‖ is at most the factor's reach times ‖z‖, with each term scaled to unit size.
+        gains = np.zeros(squared.size)
+        gains[factor.kept] = (factor.reach / squared.moments.norms[factor.kept]) ** 2 / squared.moments.weight
+
+        def residuals_and_bounds(slab: Block) -> tuple[Floats, Floats]:
+            lines = basis.expanded(raw_lines(slab))
+            residuals = basis.combine(slab, point.high, lines) - lines[-2]
+            lines[:-2] **= 2
+            return residuals, basis.combine(slab, gains, lines)
+
+        by_slab = map_in_order(residuals_and_bounds, slabs(block, len(basis.terms.dense)), squared.passes.rows.threads)
+        residuals, bounds = map(np.concatenate, zip(*by_slab, strict=True))
+        weights = weighing.weights(block)
+        if factor.exact:
+            residuals = Residuals(weighing, point, exactly=True)(block)
+        return cls(squared, block, residuals, bounds if weights is None else bounds * weights)
+
     def take(self, rows: Indices) -> "_Sample":
-        return _Sample(self.squared, self.block.take(rows), self.residuals[rows])
+        return _Sample(self.squared, self.block.take(rows), self.residuals[rows], self.most_leverage[rows])
 
     @cached_property
     def leverage(self) -> Floats:
-        basis, whitener = self.squared.basis, self.squared.factor.whitener
-        whitened = (basis.combine(slab, whitener) for slab in slabs(self.block, min(len(whitener), 256)))
-        lengths: Floats = np.concatenate([np.einsum("ij,ij->i", rows, rows) for rows in whitened])
-        return (lengths if self.weights is None else lengths * self.weights) / self.squared.moments.weight
+        squared = self.squared
 
-    def most_leverage(self) -> float:
-        """A bound on every row's, from the columns' ranges alone."""
-        moments, kept = self.squared.moments, self.squared.factor.kept
-        sizes = self.squared.basis.extremes(moments.low, moments.high)[kept] / moments.norms[kept]
-        weight = 1.0 if self.weights is None else float(self.weights.max())
-        return self.squared.factor.reach**2 * float(sizes @ sizes) * weight / moments.weight
+        def squared_lengths(slab: Block) -> Floats:
+            whitened = squared.basis.combine(slab, squared.factor.whitener)
+            lengths: Floats = np.einsum("ij,ij->i", whitened, whitened)
+            return lengths
+
+        by_slab = map_in_order(squared_lengths, slabs(self.block, min(squared.size, 256)), squared.passes.rows.threads)
+        lengths: Floats = np.concatenate(list(by_slab))
+        return (lengths if self.weights is None else lengths * self.weights) / squared.moments.weight
 
 
 def _unequal_variance(sample: _Sample) -> Message | None:
@@ -100,11 +124,11 @@ def _serial_correlation(sample: _Sample, is_whole: bool) -> Message | None:
 
 def _driving_row(sample: _Sample, variance: float, locate: Callable[[int], Message]) -> Message | None:
     """The row whose Cook's distance is largest, if that exceeds 1, or one that the fit is bound to pass through."""
-    scale = len(sample.squared.factor.kept) * variance
-    if len(sample.errors) > _VARIANCE_ROWS and (most := sample.most_leverage()) < 0.9:
-        suspects = np.flatnonzero(sample.errors**2 > scale * (1 - most) ** 2 / most)
-        if not len(suspects):
-            return None
+    scale, most = len(sample.squared.factor.kept) * variance, sample.most_leverage
+    suspects = np.flatnonzero((most > 0.9) | (sample.errors**2 * most > scale * (1 - most) ** 2))
+    if not len(suspects):
+        return None
+    if len(suspects) < len(most) / 2:
         sample = sample.take(suspects)
     slack = np.maximum(1 - sample.leverage, 1e-12)
     distances = np.where(slack < 1e-4, np.inf, sample.errors**2 * sample.leverage / (scale * slack**2))
@@ -139,7 +163,7 @@ def diagnose(squared: SquaredCost, outcome: Outcome, robust: bool, locate: Calla
     block = squared.passes.rows.sample(2**62 if is_small else sample_size(squared.size))
     if len(block) < 6:
         return []
-    sample = _Sample(squared, block, Residuals(squared.passes.weighing, outcome.point, squared.factor.exact)(block))
+    sample = _Sample.of(squared, block, outcome.point)
     size = min(max(moments.rows // 4, _VARIANCE_ROWS), sample_size(squared.size))
     few = sample.take(spread_out(len(block), size)) if len(block) > 1.25 * size else sample
 

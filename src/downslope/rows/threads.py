@@ -9,9 +9,10 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
@@ -75,11 +76,14 @@ def thread_budget(limit: int | None) -> Iterator[int]:
 
 def map_in_order(task: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
     """Like `map`, reading only a few items ahead, so that a stream stays in constant memory."""
-    if threads == 1:
-        yield from map(task, items)
+    items = iter(items)
+    first_two = list(islice(items, 2 if threads > 1 else 0))
+    if len(first_two) < 2:  # no pool is worth starting
+        yield from map(task, chain(first_two, items))
         return
     with ThreadPoolExecutor(threads) as pool:
-        pending: deque[Future[Result]] = deque()
+        pending = deque(pool.submit(task, item) for item in first_two)
+        first_two.clear()  # a stream's blocks must not outlive their tasks
         for item in items:
             pending.append(pool.submit(task, item))
             if len(pending) > 2 * threads:

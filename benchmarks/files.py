@@ -38,9 +38,15 @@ def process(*arguments):
     return fit["intercept"], np.array(list(fit["coefficients"].values())), int(kilobytes) * 1024 / 1e6
 
 
+def read_through(path):
+    with path.open("rb", buffering=0) as stream:
+        while stream.read(2**20):
+            pass
+
+
 def run(quick):
     compileall.compile_dir(Path(downslope.__file__).parent, quiet=1)  # as an installer would
-    header("Rows × columns", "Contestant", "Seconds", "Time over downslope's", "Peak MB", "Error")
+    header("Rows × columns", "Contestant", "Seconds", "Time over downslope's", "Peak MB", "Error", "Times one read")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "table.csv"
         for rows, columns, copies in [(47, 2, 1), (5_000_000, 10, 1), *[(5_000_000, 10, 10)] * (not quick)]:
@@ -54,7 +60,16 @@ def run(quick):
                 contestants["downslope, with standard errors"] = default
                 contestants["pandas and scikit-learn"] = partial(process, "-c", SCRIPT, path)
             results, reference = race(contestants, rounds=3, patience=15), Reference(X, y)
+            read = race({"read": partial(read_through, path)}, rounds=2)["read"][0]
             for name, (seconds, (intercept, coef, megabytes)) in results.items():
                 ratio, error = seconds / results["downslope"][0], reference.error(intercept, coef)
                 shape = f"{rows * copies:,} × {columns + 1}"
-                row(shape, name, f"{seconds:.2f}", f"{ratio:.2f}", f"{megabytes:.0f}", f"{error:.0e}")
+                row(
+                    shape,
+                    name,
+                    f"{seconds:.2f}",
+                    f"{ratio:.2f}",
+                    f"{megabytes:.0f}",
+                    f"{error:.0e}",
+                    f"{seconds / read:.0f}",
+                )

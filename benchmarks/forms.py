@@ -1,43 +1,35 @@
-"""Other shapes and forms of dense input, against scikit-learn's Ridge on the same input"""
-
-import warnings
-from functools import partial
+"""Other shapes and forms of dense input, against the fastest library on the same input"""
 
 import numpy as np
 import pandas as pd
 import polars as pl
 
-from benchmarks.common import Reference, dense_data, header, race, row
-from benchmarks.peers import LIBRARIES, ours
+from benchmarks.common import dense_data, speed_header
+from benchmarks.peers import LIBRARIES, compare, with_standard_errors
 
-
-def compare(title, X, y, weights=None, calls=1, **options):
-    def repeated(fit):
-        return [fit(X, y, weights) for _ in range(calls)][-1]
-
-    fits = {"downslope": partial(ours, **options), "peer": LIBRARIES["scikit-learn Ridge"]}
-    (seconds, answer), (peer_seconds, peer_answer) = race(
-        {n: partial(repeated, f) for n, f in fits.items()}, 3
-    ).values()
-    reference = Reference(np.asarray(X), y, weights)
-    errors = (f"{reference.error(*result):.0e}" for result in (answer, peer_answer))
-    row(title, f"{seconds / calls:.3g}", f"{peer_seconds / calls:.3g}", f"{peer_seconds / seconds:.2f}", *errors)
+SMALL = [(50, 2), (1000, 5), (1000, 50), (10_000, 20), (100_000, 10), (10_000, 100), (2000, 300)]
+LARGE = [(10_000, 300), (1_000_000, 8), (1_000_000, 64), (100_000, 600)]
 
 
 def run(quick):
-    warnings.simplefilter("ignore")
-    header("Input", "downslope, s", "Ridge, s", "Ratio", "Error", "Ridge's error")
-    compare("1,000 × 5, in a loop", *dense_data(1000, 5), calls=200)
-    for shape in (10_000, 20), (100_000, 10), (5000, 300), (1_000_000, 8), (1_000_000, 64), (100_000, 600):
-        compare("{:,} × {:,}".format(*shape), *dense_data(*shape))
+    ridge = {"Ridge": LIBRARIES["Ridge"]}
+    speed_header()
+    for shape in SMALL + LARGE:
+        calls = max(1, min(200, 4_000_000 // (shape[0] * shape[1])))
+        compare("{:,} × {:,}".format(*shape), ridge, *dense_data(*shape), calls=calls)
+    for shape in (1000, 5), (100_000, 10):
+        title, peers = "{:,} × {:,}, standard errors".format(*shape), ridge | {"statsmodels": with_standard_errors}
+        compare(title, peers, *dense_data(*shape), calls=200_000 // shape[0], std_errors="classical")
+    X, y = dense_data(1000, 5)
+    compare("1,000 × 5, pandas", ridge, pd.DataFrame(X).add_prefix("x"), y, calls=100)
     for shape in (2_000_000, 32), (50_000, 1500):
         X, y = dense_data(*shape)
         title = "{:,} × {:,}, ".format(*shape)
-        compare(title + "Fortran order", np.asfortranarray(X), y)
-        compare(title + "float32", X.astype(np.float32), y)
-        compare(title + "pandas", pd.DataFrame(X).add_prefix("x"), y)
-        compare(title + "Polars", pl.DataFrame(X), y)
-        compare(title + "weights", X, y, np.random.default_rng(0).uniform(size=len(y)))
-        compare(title + "standard errors", X, y, std_errors="classical")
+        compare(title + "Fortran order", ridge, np.asfortranarray(X), y)
+        compare(title + "float32", ridge, X.astype(np.float32), y)
+        compare(title + "pandas", ridge, pd.DataFrame(X).add_prefix("x"), y)
+        compare(title + "Polars", ridge, pl.DataFrame(X), y)
+        compare(title + "weights", ridge, X, y, np.random.default_rng(0).uniform(size=len(y)))
+        compare(title + "standard errors", ridge, X, y, std_errors="classical")
     if not quick:
-        compare("20,000,000 × 32", *dense_data(20_000_000, 32))
+        compare("20,000,000 × 32", ridge, *dense_data(20_000_000, 32))

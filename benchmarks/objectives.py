@@ -9,7 +9,7 @@ from glum import GeneralizedLinearRegressor
 from scipy.special import expit
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge
 
-from benchmarks.common import dense_data, header, race, row
+from benchmarks.common import dense_data, limit_of, race, speed_header, speed_row
 from benchmarks.peers import estimator, ours
 
 
@@ -64,7 +64,7 @@ def lasso():
 
 def run(quick):
     warnings.simplefilter("ignore")
-    header("Workload", "Contestant", "Seconds", "Time over downslope's", "Error")
+    speed_header()
     for workload in (sparse_ridge, logistic, lasso):
         title, X, y, options, peers, reference = workload()
         contestants = {"downslope": partial(ours, X, y, raw_penalty=True, **options)}
@@ -73,6 +73,6 @@ def run(quick):
         }
         results, (_, expected) = race(contestants, rounds=4), reference(X, y)
         spreads = np.sqrt((X * X).mean(axis=0) - X.mean(axis=0) ** 2)
-        for name, (seconds, (_, coef)) in results.items():
-            error = np.linalg.norm(spreads * (coef - expected)) / np.linalg.norm(spreads * expected)
-            row(title, name, f"{seconds:.3f}", f"{seconds / results['downslope'][0]:.2f}", f"{error:.0e}")
+        size = np.linalg.norm(spreads * expected)
+        errors = {name: np.linalg.norm(spreads * (coef - expected)) / size for name, (_, (_, coef)) in results.items()}
+        speed_row(title, {name: seconds for name, (seconds, _) in results.items()}, errors, limit_of(X))

@@ -1,10 +1,15 @@
-"""Each contestant on dense least squares, as a function that gives (intercept, slopes)."""
+"""Each contestant on dense least squares, as a function that gives (intercept, slopes); and their race."""
+
+import warnings
+from functools import partial
 
 import numpy as np
+import statsmodels.api as sm
 from glum import GeneralizedLinearRegressor
 from sklearn.linear_model import LinearRegression, Ridge
 
 import downslope
+from benchmarks.common import Reference, limit_of, race, speed_row
 
 
 def ours(X, y, weights=None, **options):
@@ -21,7 +26,13 @@ def estimator(model):
     return fit
 
 
-def normal_equations(X, y):
+def with_standard_errors(X, y, weights=None):
+    result = sm.OLS(y, np.column_stack([np.ones(len(X)), X])).fit(method="qr")
+    assert np.isfinite(result.bse).all()
+    return result.params[0], result.params[1:]
+
+
+def normal_equations(X, y, weights=None):
     """What one would write by hand: no copy of X, no checks, and centring after the product."""
     means, level = np.ones(len(X)) @ X / len(X), y.mean()
     coef = np.linalg.solve(X.T @ X - len(X) * np.outer(means, means), y @ X - len(X) * level * means)
@@ -29,7 +40,21 @@ def normal_equations(X, y):
 
 
 LIBRARIES = {
-    "scikit-learn Ridge": estimator(Ridge(alpha=0, solver="cholesky")),
-    "scikit-learn LinearRegression": estimator(LinearRegression()),
+    "Ridge": estimator(Ridge(alpha=0, solver="cholesky")),
+    "LinearRegression": estimator(LinearRegression()),
     "glum": estimator(GeneralizedLinearRegressor(alpha=0)),
 }
+
+
+def compare(title, peers, X, y, weights=None, calls=1, **options):
+    """Print one row. Each contestant is called `calls` times in a loop, and the time is that of one call."""
+
+    def in_a_loop(fit):
+        return [fit(X, y, weights) for _ in range(calls)][-1]
+
+    fits = {"downslope": partial(ours, **options), **peers}
+    with warnings.catch_warnings(action="ignore"):  # the peers warn of ill-conditioning; their errors show the result
+        results = race({name: partial(in_a_loop, fit) for name, fit in fits.items()})
+    reference = Reference(np.asarray(X), y, weights)
+    seconds = {name: seconds / calls for name, (seconds, _) in results.items()}
+    speed_row(title, seconds, {name: reference.error(*answer) for name, (_, answer) in results.items()}, limit_of(X))

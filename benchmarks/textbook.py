@@ -3,7 +3,7 @@
 import numpy as np
 
 import downslope
-from benchmarks.common import dense_data, header, race, row
+from benchmarks.common import dense_data, limit_of, race, speed_header, speed_row
 
 RATE, STEPS = 0.01, 1500
 
@@ -25,7 +25,6 @@ def run(quick):
 
     results = race({"downslope": ours, "plain NumPy loop": plain_loop})
     expected = results["plain NumPy loop"][1]
-    header("Contestant", "Seconds", "Time over downslope's", "Difference from the loop's θ")
-    for name, (seconds, theta) in results.items():
-        difference = np.linalg.norm(theta - expected) / np.linalg.norm(expected)
-        row(name, f"{seconds:.3f}", f"{seconds / results['downslope'][0]:.0f}", f"{difference:.0e}")
+    errors = {name: np.linalg.norm(theta - expected) / np.linalg.norm(expected) for name, (_, theta) in results.items()}
+    speed_header()
+    speed_row(__doc__, {name: seconds for name, (seconds, _) in results.items()}, errors, limit_of(X))

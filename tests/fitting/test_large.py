@@ -123,15 +123,15 @@ def test_results_do_not_depend_on_threads_or_callers(tall):
 
 
 def test_thread_limits_are_obeyed(tall, monkeypatch):
-    started = []
+    others, alive = threading.active_count(), []
     start = threading.Thread.start
-    monkeypatch.setattr(threading.Thread, "start", lambda thread: (started.append(thread), start(thread)))
+    monkeypatch.setattr(threading.Thread, "start", lambda new: (start(new), alive.append(threading.active_count())))
     downslope.fit(*tall, threads=1)
     with threadpool_limits(1):
         downslope.fit(*tall)
-    assert not started
+    assert not alive
     downslope.fit(*tall, threads=2)
-    assert 1 <= len(started) <= 2
+    assert 1 <= max(alive) - others <= 2
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

@@ -115,7 +115,7 @@ def fit(
             written=written,
             progress=progress,
             several_passes=loss != "squared" or std_errors == "robust" or holdout is not None or hypothesis is not None,
-            mini_batches=settings.method == "sgd",
+            mini_batches=settings.uses_mini_batches,
         )
         result = _fitted(data, request, holdout, watcher)
         is_random = data.mini_batches or holdout is not None or (written and written.drew_starts)

@@ -29,6 +29,10 @@ class Settings:
     watch: Callable[[Step], None] | None = None
     """Sees each step, in the user's coordinates."""
 
+    @property
+    def uses_mini_batches(self) -> bool:
+        return self.method != "auto" and TEXTBOOK[self.method].uses_mini_batches
+
 
 @dataclass(frozen=True)
 class Outcome:

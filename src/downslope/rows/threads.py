@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import copy_context
 from functools import cache
 from itertools import chain, islice
 from typing import Any, TypeVar
@@ -81,11 +82,11 @@ def map_in_order(task: Callable[[Item], Result], items: Iterable[Item], threads:
     if len(first_two) < 2:  # no pool is worth starting
         yield from map(task, chain(first_two, items))
         return
-    with ThreadPoolExecutor(threads) as pool:
-        pending = deque(pool.submit(task, item) for item in first_two)
+    with ThreadPoolExecutor(threads) as pool:  # the context carries NumPy's error state, and the language
+        pending = deque(pool.submit(copy_context().run, task, item) for item in first_two)
         first_two.clear()  # a stream's blocks must not outlive their tasks
         for item in items:
-            pending.append(pool.submit(task, item))
+            pending.append(pool.submit(copy_context().run, task, item))
             if len(pending) > 2 * threads:
                 yield pending.popleft().result()
         while pending:

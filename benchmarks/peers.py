@@ -26,9 +26,10 @@ def estimator(model):
     return fit
 
 
-def with_standard_errors(X, y, weights=None):
+def statsmodels(X, y, weights=None, std_errors=False):
+    """The fastest library on the smallest inputs, where scikit-learn's time goes on its checks."""
     result = sm.OLS(y, np.column_stack([np.ones(len(X)), X])).fit(method="qr")
-    assert np.isfinite(result.bse).all()
+    assert not std_errors or np.isfinite(result.bse).all()
     return result.params[0], result.params[1:]
 
 

@@ -1,8 +1,8 @@
-"""Every pair of `fit`'s options gives a fit that can be shown, saved and used, or one clear refusal."""
+"""Every pair of `fit`'s options is refused, or gives a usable fit in which each of the two has had its effect."""
 
 import json
 import warnings
-from itertools import combinations
+from itertools import combinations, permutations
 
 import numpy as np
 import pandas as pd
@@ -22,9 +22,36 @@ OPTIONS = [
         {"std_errors": "robust"},
         {"std_errors": None},
         {"holdout": 0.3},
+        {"seed": 3},
+        {"na": ["u"]},
         {"lang": "zh"},
     ),
 ]
+
+
+def is_already_so(option, beside):
+    """Whether `option` asks for what the other gives anyway."""
+    textbook = beside.keys() & {"method", "rate", "min_decrease", "batch_size"}
+    return (
+        "tol" in option  # these few rows are fitted to the last digit
+        or (option == {"exclude": ["g"]} and "features" in beside)
+        or (option == {"method": "batch"} and beside.keys() & {"rate", "min_decrease"})
+        or (option == {"method": "sgd"} and "batch_size" in beside)
+        or (option == {"std_errors": None} and (textbook or beside.keys() & {"steps", "l1", "l2"}))
+        or ("min_decrease" in option and beside in ({"method": "momentum"}, {"rate": 50}))  # the run ends sooner
+    )
+
+
+def fitted(frame, options):
+    with warnings.catch_warnings(action="ignore", category=downslope.ConvergenceWarning):
+        try:
+            return downslope.fit(frame, target="y", **{"steps": 30} | options)
+        except downslope.InputError:
+            return None
+
+
+def outcome(fit):
+    return fit and (json.dumps(fit.to_dict(), allow_nan=False), fit.summary(), fit.history.theta.tolist())
 
 
 @pytest.fixture(scope="module")
@@ -35,17 +62,33 @@ def frame():
     return pd.DataFrame(columns | {"y": 1 * (a + random.normal(size=60) > 0)})
 
 
+@pytest.fixture(scope="module")
+def alone(frame):
+    return {str(option): outcome(fitted(frame, option)) for option in OPTIONS}
+
+
 @pytest.mark.parametrize("first", OPTIONS[:-1], ids=str)
-def test_pairs(frame, first, tmp_path):
+def test_pairs(frame, alone, first, tmp_path):
     for second in (b for a, b in combinations(OPTIONS, 2) if a is first and not a.keys() & b.keys()):
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", downslope.ConvergenceWarning)
-            try:
-                fit = downslope.fit(frame, target="y", **{"steps": 30} | first | second)
-            except downslope.InputError:
-                continue
+        if not (fit := fitted(frame, first | second)):
+            continue
         assert fit.verdict.split()[0] in fit.summary(), second
-        assert json.loads(json.dumps(fit.to_dict(), allow_nan=False))["status"] == fit.status, second
+        for option, beside in permutations([first, second]):
+            assert outcome(fit) != alone[str(beside)] or is_already_so(option, beside), (option, beside)
         if fit.status in ("converged", "stopped"):
             fit.save(tmp_path / "model.json")
-            assert np.array_equal(downslope.load(tmp_path / "model.json").predict(frame), fit.predict(frame)), second
+            loaded = downslope.load(tmp_path / "model.json")
+            with warnings.catch_warnings(action="ignore", category=UserWarning):  # of rows that get no prediction
+                assert np.array_equal(loaded.predict(frame), fit.predict(frame), equal_nan="na" in first | second)
+
+
+@pytest.mark.parametrize("options", [{"raw_penalty": True}, {"formula": "~ a + 1", "intercept": False}], ids=str)
+def test_what_would_be_ignored_is_refused(frame, options):
+    with pytest.raises(downslope.InputError, match="Leave"):
+        downslope.fit(frame, target="y", **options)
+
+
+def test_a_sweep_may_include_no_penalty_and_nothing_random(frame):
+    fit = downslope.fit(frame, target="y", l2=0, raw_penalty=True, seed=1)
+    assert fit.converged
+    assert "seed makes no difference" in " ".join(fit.remarks)

@@ -150,8 +150,13 @@ class DescentRegressor(RegressorMixin, _Descent):  # type: ignore[misc]
     @available_if(_can_merge_chunks)  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add these rows to those of earlier calls. The model is then the one that `fit` gives on them all."""
-        if self.method == "sgd" or self.std_errors not in (None, "none"):
-            raise InputError("estimators.needs_rows", option="method='sgd'" if self.method == "sgd" else "std_errors")
+        settings = options.descent_settings(
+            self.method, self.rate, self.steps, None, self.standardize, self.tol, self.seed, None
+        )
+        if settings.uses_mini_batches:
+            raise InputError("estimators.needs_rows", option=f"method={self.method!r}")
+        if options.kind_of_errors(self.std_errors):
+            raise InputError("estimators.needs_rows", option="std_errors")
         earlier, is_fitted = getattr(self, "_running", None), hasattr(self, "fit_")
         X, y = validate_data(self, X, y, reset=not is_fitted, y_numeric=True, **_INPUT)
         weights = None if sample_weight is None else np.broadcast_to(sample_weight, np.shape(sample_weight) or len(y))
@@ -159,9 +164,6 @@ class DescentRegressor(RegressorMixin, _Descent):  # type: ignore[misc]
         if not running.rows:  # every weight so far is 0
             self._running = running
             return self
-        settings = options.descent_settings(
-            self.method, self.rate, self.steps, None, self.standardize, self.tol, self.seed, None
-        )
 
         def solve(l1: float, l2: float, raw_penalty: bool, huber_threshold: float | None, **_: Any) -> Fit:
             objective = options.objective("squared", l1, l2, raw_penalty, huber_threshold, settings.method)

@@ -114,9 +114,9 @@ def minimize(
     {'x': 3.0, 'y': -1.0}
     """
     with speaking(lang), np.errstate(all="ignore"):
-        if method == "sgd":
-            raise InputError("minimize.no_rows")
         settings = options.descent_settings(method, rate, steps, min_decrease, False, tol, seed, None)
+        if settings.uses_mini_batches:
+            raise InputError("minimize.no_rows")
         asked = Starts(start, starts, range, seed)
         cost = given_cost(expression, gradient, asked)
         points, on_starts = asked.points(cost.surface, cost.names)

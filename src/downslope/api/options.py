@@ -101,15 +101,16 @@ def descent_settings(
         not_negative("min_decrease", min_decrease)
     if batch_size is not None:
         whole("batch_size", batch_size, 1)
+    standardize, rows = switch("standardize", standardize), batch_size or Settings.batch_size
+    settings = Settings(method, rate, steps, min_decrease, standardize, tol, seed or 0, rows)
     for option, value, wanted, applies in (
         ("rate", rate, "batch", method != "auto"),
         ("min_decrease", min_decrease, "batch", method != "auto"),
-        ("batch_size", batch_size, "sgd", method == "sgd"),
+        ("batch_size", batch_size, "sgd", settings.uses_mini_batches),
     ):
         if value is not None and not applies:
             raise InputError("fit.needs_method", option=option, method=method, wanted=wanted)
-    batch_size = batch_size or Settings.batch_size
-    return Settings(method, rate, steps, min_decrease, switch("standardize", standardize), tol, seed or 0, batch_size)
+    return settings
 
 
 def read_start(start: Start) -> dict[str, float] | list[float]:

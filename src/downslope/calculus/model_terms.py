@@ -53,7 +53,8 @@ class ModelTerms:
     target: Factor | None
     terms: tuple[Term, ...]
     """Main effects first, then interactions of two factors, and so on."""
-    intercept: bool
+    intercept: bool | None
+    """None unless the formula says, with a 0 or a 1."""
     baselines: dict[str, str | None]
     """The columns inside a C(…), each with the baseline chosen for it."""
     named: tuple[str, ...]
@@ -111,7 +112,8 @@ class _Reader:
         self.bare: dict[str, int] = {}
         """Where each column is first used outside a C(…)."""
         self.dot: list[Term] = []
-        self.intercept, self.has_dot = True, False
+        self.intercept: bool | None = None
+        self.has_dot = False
 
     def model(self) -> ModelTerms:
         signs = [token[0] for token in self.tokens]

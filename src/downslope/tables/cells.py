@@ -63,10 +63,9 @@ def text(cells: pl.Series, na: Sequence[str]) -> pl.Series:
 
 def is_missing(cells: pl.Series, na: Sequence[str]) -> pl.Series:
     """Which cells of a column of numbers or dates hold no value."""
-    if cells.dtype.is_float() and not na:
-        return cells.is_nan().fill_null(True)
     if is_number(cells):
-        return pl.Series(np.isnan(numbers(cells, na=na).to_numpy()))
+        as_floats = cells if cells.dtype.is_float() and not na else numbers(cells, na=na)
+        return pl.Series(np.isnan(as_floats.to_numpy()))
     if is_date(cells):
         return dates(cells, na=na).is_nan().fill_null(True) if na else cells.is_null()
     return text(cells, na).str.contains(MISSING_NUMBER).fill_null(True)

@@ -58,10 +58,11 @@ class Frame(Columnar):
         if not self._is_pandas:
             kind = pl.Float32 if is_single else pl.Float64
             return pl.DataFrame({str(index): frame.to_series(index).cast(kind) for index in indices}).to_numpy()
-        run = range(indices[0], indices[-1] + 1)
-        # pandas gives a view for a slice, and may copy for a list.
-        chosen = frame.iloc[:, slice(run.start, run.stop) if indices == list(run) else indices]
-        return np.asarray(chosen.to_numpy(np.float32 if is_single else np.float64))
+        if indices != list(range(self.width)):
+            run = range(indices[0], indices[-1] + 1)
+            # pandas gives a view for a slice, and may copy for a list.
+            frame = frame.iloc[:, slice(run.start, run.stop) if indices == list(run) else indices]
+        return np.asarray(frame.to_numpy(np.float32 if is_single else np.float64))
 
     def _column(self, frame: Any, index: int) -> pl.Series:
         if self._is_pandas:

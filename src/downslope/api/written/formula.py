@@ -61,7 +61,8 @@ class WrittenFormula(Written):
         return step._replace(theta=theta, gradient=gradient)
 
     def fit(self, table: Opened, request: Request) -> Fit:
-        plain = Design(self.terms, table.schema, request.intercept and self.terms.intercept)
+        self.refuse(intercept=bool(self.terms.intercept) and not request.intercept)
+        plain = Design(self.terms, table.schema, request.intercept and self.terms.intercept is not False)
         offsets = plain.offsets(table.rows.preview(_PREVIEW_ROWS)) if plain.powers.degrees else {}
         shifts = {
             name: offset.middle

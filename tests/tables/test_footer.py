@@ -84,6 +84,7 @@ def test_a_sign_off_line(write):
     [
         *(("Total,20,30.2", 5), ("Average,4,6.04", 5), ("Min,1,2.2\nMax,10,10.1", 5), ("Total,,30.2", 5)),
         *(("Max,3,5", 6), ("Average,9,1", 6), ("Total,1,2\nTotal,2,3", 7)),
+        *(("Total,9,2", 6), ("Total,17,25", 5), ("Total,4.5,6.5", 5), ("Total,0,0", 5), ("Grand Total,9,2", 5)),
     ],
 )
 @pytest.mark.parametrize("form", FORMS)
@@ -124,3 +125,27 @@ def test_a_total_is_not_counted_as_dropped_beside_lists_and_objects():
     frame = frame.with_columns(lists=[1], objects=pl.Series([object()] * 6, dtype=pl.Object))
     result = read(frame, target="y")
     assert (result.columns, result.table.rows_dropped) == (COLUMNS, 0)
+
+
+@pytest.mark.parametrize(
+    ("names", "x"),
+    [
+        (["Total"], [7]),
+        (["BP", "Shell", "Total"], [9, 5, 2]),
+        (["low", "high", "average"], [1, 3, 2]),
+        (["min", "mean", "max"], [1, 4, 10]),
+        (["Y", "Y", "N"], [1, 5, 2]),
+    ],
+)
+def test_rows_to_predict_are_not_lost_to_their_names(names, x):
+    fit = downslope.fit(pd.DataFrame({"x": [0, 5, 10], "y": [1, 11, 21]}))
+    assert fit.predict(pd.DataFrame({"name": names, "x": x})) == pytest.approx(2 * np.array(x) + 1)
+
+
+def test_partitions_keep_a_level_called_total(tmp_path):
+    for year in (1, 2):
+        part = pl.DataFrame({"sex": ["F", "M", "Total"], "y": [year, 4, year + 4]})
+        part.write_parquet(tmp_path / f"{year}.parquet")
+    result = read(tmp_path)
+    assert result.columns["y"] == [1, 4, 5, 2, 4, 6]
+    assert "labelled 'Total'" in result.notes

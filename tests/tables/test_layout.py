@@ -220,3 +220,8 @@ def test_whatever_the_csv_module_writes_is_read_back_with_its_lines(write, strea
     assert result.columns == dict(zip("gxy", map(list, zip(*rows, strict=True)), strict=True))
     assert [result.table.locate(position).values["line"] for position in result.positions] == lines
     assert result.table.rows_dropped == 400 - len(rows)
+
+
+def test_units_beside_a_lowered_name_do_not_replace_the_names(write):
+    result = read(write(",x,z,y\nname,,(kg),(usd)\nAnn,1,5,2\nBob,2,3,4\nCy,3,8,7\n"), exclude="name")
+    assert result.columns == {"x": [1, 2, 3], "z": [5, 3, 8], "y": [2, 4, 7]}

@@ -205,6 +205,17 @@ def test_two_digit_years_keep_the_century_of_training(write):
     assert encode(write("d\n1-Jan-70\n1-Jan-69\n"), schema)[0] == {"d": [0, 99 * 365 + 25]}
 
 
+@pytest.mark.parametrize("year", [1940, 2040])
+def test_two_digit_years_lie_around_training_dates_that_had_four(year):
+    fit = downslope.fit(pd.DataFrame({"d": [f"{year}-01-{day}" for day in (11, 12, 15)], "y": [11, 12, 15]}))
+    assert fit.predict(pd.DataFrame({"d": ["13-Jan-40"]})) == pytest.approx([13])
+
+
+def test_a_trained_level_is_not_missing(write):
+    schema = Schema((Column("g", "category", ("n.a.", "p")),), Column("y"))
+    assert encode(write("g\np\nn.a.\nN/A\n"), schema)[1] == [True, True, False]
+
+
 def test_a_row_of_a_frame_goes_by_its_labels():
     frame = pd.DataFrame({"a": [1.0, 2, 3, 5], "b": [2.0, 1, 7, 3]})
     fit = downslope.fit(frame, frame["a"] + 10 * frame["b"])

@@ -23,6 +23,8 @@ from downslope.tables.schema import date_text
 if TYPE_CHECKING:
     from downslope.rows.design import Design
 
+_DAYS_A_YEAR = 365.2425
+
 
 class Batch(Protocol):
     """Consecutive input rows, of which `block` holds those that `usable` marks."""
@@ -94,8 +96,24 @@ class _Designed:
 def new_rows(record: Record, X: Any, y: Any = None, with_target: bool = False, **reading: Any) -> Iterator[Any]:
     """Batches of X encoded for the model, with `notes()` and `rows_dropped`. A table's columns are matched by name."""
     options.check_reading(reading, ("unseen", "na", "progress"))
-    with _read(record.source, X, y, with_target, reading) as rows:
+    with _read(_with_centuries(record), X, y, with_target, reading) as rows:
         yield _Designed(record.design, rows, with_target) if record.design else rows
+
+
+def _with_centuries(record: Record) -> Schema:
+    """The model's columns. Where it names no century, two-digit years lie in the one around its training dates."""
+    source = record.source
+    undated = {column.name for column in source.features if column.kind == "date" and not column.first_year}
+    if not undated:
+        return source
+    names = [column.name for column in record.schema.features if column.kind != "category"]
+    starts = {
+        name: 1970 + round((low + high) / 2 / _DAYS_A_YEAR) - 50
+        for name, low, high in zip(names, *record.ranges, strict=True)
+        if name in undated and high - low < 99 * _DAYS_A_YEAR
+    }
+    features = (replace(each, first_year=starts.get(each.name, each.first_year)) for each in source.features)
+    return replace(source, features=tuple(features))
 
 
 @contextmanager

@@ -92,13 +92,19 @@ def first_true(mask: pl.Series) -> int | None:
     return int(rows[0]) if len(rows) else None
 
 
-def labels(cells: pl.Series, na: Sequence[str], na_is_level: bool = False) -> pl.Series:
-    """The cells as levels of a category, spelled alike whichever program wrote them: 3.0 is 3."""
+def labels(cells: pl.Series, na: Sequence[str], levels: Sequence[str] = ()) -> pl.Series:
+    """The cells as levels of a category, spelled alike whichever program wrote them: 3.0 is 3.
+
+    One of the known `levels`, such as NA for North America, is missing only if it is in `na`.
+    """
+    kept = [mark for mark in MISSING_TEXT if mark in levels and mark not in na]
 
     def spell(distinct: pl.Series) -> pl.Series:
         spelled = text(distinct, na).str.normalize("NFC").str.replace_all(r"\r?\n", " ")
         spelled = text(spelled.str.replace(r"^(-?\d+)\.0+$", "$1"), na)
-        return spelled.set(is_na_code(distinct), "NA") if na_is_level and "NA" not in na else spelled
+        for level in kept:
+            spelled = spelled.set(distinct.str.strip_chars(SPACES).eq_missing(level), level)
+        return spelled
 
     return _by_distinct(as_text(cells), spell)
 

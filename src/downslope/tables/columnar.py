@@ -11,7 +11,7 @@ from downslope.tables import cells
 from downslope.tables.layout import valued_columns
 from downslope.tables.marks import SPACES
 from downslope.tables.part import LINES_QUOTED, Expected, Piece
-from downslope.tables.summaries import SUMMARY, closing_rows, subtotal_rows
+from downslope.tables.summaries import SUMMARY, closing_rows, has_total, subtotal_rows
 
 TEXT_TYPES = (pl.String, pl.Categorical, pl.Enum)
 PIECE_CELLS = 1 << 21
@@ -72,6 +72,8 @@ class Columnar(ABC):
             return {}
         rows = [list(row) for row in zip(*map(_as_typed, self.tail(count, self.stored)), strict=True)]
         closing = closing_rows(reversed(rows), _Body(self, valued_columns(rows)))
+        if self.expected.may_be_scenarios and not has_total(closing):
+            return {}
         end = self.height - len(closing)
         found = {at: row.label or next(filter(None, row.cells), "") for at, row in enumerate(closing, end)}
         return subtotal_rows(closing, partial(self.read, 0, end, self.texts), self.expected.levels) | found

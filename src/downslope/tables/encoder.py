@@ -115,7 +115,7 @@ class Encoder:
 
     def _labels(self, column: Column, read: pl.Series, tally: Tally) -> pl.Series:
         """The cells, each spelled as the level that it stands for, if there is one."""
-        labels = cells.labels(read, self._na, "NA" in column.levels)
+        labels = cells.labels(read, self._na, column.levels)
         others = labels.filter(~labels.is_in(column.levels)).unique()
         levels = {other: level for other in others if (level := self._spellings[column.name].level(other))}
         tally.respelled |= {(column.name, other): level for other, level in levels.items()}

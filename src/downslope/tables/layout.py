@@ -136,9 +136,8 @@ def find_layout(sample: str, file: str, options: ReadOptions, names: Collection[
         heading = []
 
     if heading:
-        tiers = zip(*(rows[index].written for index in heading), strict=True)
-        lowest = [tier[-1] or tier[0] for tier in tiers]
-        header = _column_names(lowest, seen.body, lines[rows[heading[0]].begin], separator)
+        joined = _joined(rows[heading[0]].written, rows[heading[-1]].written)
+        header = _column_names(joined, seen.body, lines[rows[heading[0]].begin], separator)
         width = len(header)
         below = heading[-1] + 1
         has_subheader = below < len(rows) - 1 and _is_subheader(rows[below].cells, seen.valued)
@@ -266,6 +265,13 @@ def _with_other_tier(seen: _Sample, at: int) -> list[int]:
         if are_names and fillings >= {(True, False), (False, True)} and sum(map(bool, upper.cells)) > 1:
             return [first, first + 1]
     return [at]
+
+
+def _joined(upper: list[str], lower: list[str]) -> list[str]:
+    """One name for each column. Under a cell that spans columns the lower row holds names; otherwise it holds units."""
+    tiers = list(zip(upper, lower, strict=True))
+    spans = any(all(left) and below and above in ("", left[0]) for left, (above, below) in pairwise(tiers))
+    return [(below or above) if spans else (above or below) for above, below in tiers]
 
 
 def _refuse_doubtful_start(seen: _Sample, file: str) -> None:

@@ -74,7 +74,8 @@ class NewRows(Reader):
         na = schema.na + na
         columns = (*schema.features, schema.target)
         levels = {level for column in columns for level in column.levels}
-        expected = Expected([column.name for column in columns], na, levels, wants_summaries=True)
+        names = [column.name for column in columns]
+        expected = Expected(names, na, levels, wants_summaries=True, may_be_scenarios=not with_target)
         self._source = Source(source, options, expected, progress=progress, name_columns=self._headerless_names)
         try:
             self._encoder = self._encoder_for(na)

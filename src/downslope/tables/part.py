@@ -34,6 +34,8 @@ class Expected:
     """Labels that are data, though they may look like those of totals."""
     wants_summaries: bool = False
     """Whether a text file's closing summaries should come as rows."""
+    may_be_scenarios: bool = False
+    """Whether a frame's rows such as "mean" and "max" are wanted for their own sake, as they are in predicting."""
 
 
 class Part(Protocol):

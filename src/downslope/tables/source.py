@@ -177,6 +177,9 @@ class Source:
         parts: list[Part] = []
         for path, partitions in zip(paths, parquet.telling_partitions(paths, expected.names), strict=True):
             parts += self._open(path, expected, partitions)
+        for part in parts:
+            if isinstance(part, parquet.ParquetFile) and len(parts) > 1:
+                part.texts = []  # it is one partition of many, and its last rows close nothing
         _refuse_repeats([part.file for part in parts if part.file])
         return parts
 

@@ -28,6 +28,8 @@ TOTAL = re.compile(rf"(?i)(?:{_TOTAL}){_CLOSE}")
 SUMMARY = re.compile(rf"(?i)(?:{'|'.join([_TOTAL, *_STATISTICS])}){_CLOSE}")
 SHORT_NAME = re.compile(r"(?i)max|min|sd|var|n")
 """Labels of statistics that are as often the names of people or places."""
+_BARE_TOTAL = re.compile(r"(?i)total|sum")
+"""Labels of totals that may also name a company or a level."""
 _GROUP_TOTAL = r"(?i)^(?:(?:sub-?)?total\s+(.+)|(.+?)(?:\s+(?:sub-?)?total|\s*(?:汇总|小计|合计)))$"
 _COLUMNS_CHECKED = 20
 
@@ -78,11 +80,15 @@ def closing_rows(backwards: Iterable[list[str]], body: Body) -> list[ClosingRow]
     return closing
 
 
+def has_total(closing: Iterable[ClosingRow]) -> bool:
+    return any(TOTAL.fullmatch(row.label or "") for row in closing)
+
+
 def subtotal_rows(
     closing: Sequence[ClosingRow], columns: Callable[[], Iterable[pl.Series]], levels: Collection[str]
 ) -> dict[int, str]:
     """In a table that closes with a total, the labels such as "Subtotal" or "North Total" in its text `columns`."""
-    if not any(TOTAL.fullmatch(row.label or "") for row in closing):
+    if not has_total(closing):
         return {}
     found: dict[int, str] = {}
     for column in filter(cells.is_readable, columns()):
@@ -117,30 +123,60 @@ def _may_be_remark(row: list[str], valued: frozenset[int]) -> bool:
 
 def _is_summary(label: str, rows: Sequence[ClosingRow], body: Body) -> bool:
     """Whether the first of `rows`, which run to the table's end, is the summary that its label says."""
-    if TOTAL.fullmatch(label) or rows[0].cells.index(label) in body.valued:
+    if rows[0].cells.index(label) in body.valued:
         return True
+    if TOTAL.fullmatch(label):
+        may_be_data = _BARE_TOTAL.fullmatch(label) and body.is_whole and all(rows[0].cells)
+        return not may_be_data or _is_total(_stated(rows, body))
     statistics_follow = any(row.label and not TOTAL.fullmatch(row.label) for row in rows[1:])
     if (statistics_follow or not body.is_whole) and not SHORT_NAME.fullmatch(label):
         return True
-    stated = {index: cell for index, cell in enumerate(rows[0].cells) if cell and index in body.valued}
-    indices = list(stated)[:_COLUMNS_CHECKED]
-    columns = zip(indices, body.columns(indices, without_last=len(rows)), strict=True)
-    checks = (_agrees(label, stated[index], column, body.is_whole) for index, column in columns)
-    verdicts = [verdict for verdict in checks if verdict is not None]
+    verdicts = [_agrees(label, each, body.is_whole) for each in _stated(rows, body) if len(each.above) > 1]
     # An average may be weighted in some columns, but a row that is extreme in only some is an ordinary one.
     return bool(verdicts) and (all(verdicts) if SHORT_NAME.fullmatch(label) else 2 * sum(verdicts) > len(verdicts))
 
 
-def _agrees(label: str, cell: str, above: pl.Series, is_whole: bool) -> bool | None:
-    """Whether `cell` is the labelled statistic of the cells `above` it; None if they are not numbers."""
+@dataclass(frozen=True)
+class _Stated:
+    """A number in a row that may be a summary, and the numbers above it."""
+
+    cell: str
+    value: float
+    above: NDArray[Any]
+
+
+def _stated(rows: Sequence[ClosingRow], body: Body) -> list[_Stated]:
+    """The numbers in the first of `rows` that have others above them."""
+    row = rows[0].cells
+    indices = [index for index, cell in enumerate(row) if cell and index in body.valued][:_COLUMNS_CHECKED]
+    found = []
+    for index, above in zip(indices, body.columns(indices, without_last=len(rows)), strict=True):
+        column = pl.concat([cells.as_text(above), pl.Series([row[index]])])
+        numbers = min((cells.numbers(column, mark) for mark in ".,"), key=pl.Series.null_count).to_numpy()
+        finite = numbers[np.isfinite(numbers)]
+        if np.isfinite(numbers[-1]) and len(finite) > 1:
+            found.append(_Stated(row[index], finite[-1], finite[:-1]))
+    return found
+
+
+def _is_total(stated: Sequence[_Stated]) -> bool:
+    """Whether some number is a sum, or all are central as overall rates are, or are formulas never computed."""
+
+    def is_sum(each: _Stated) -> bool:
+        total = each.above.sum()
+        # Subtotals double the sum of a column, and rows added later leave a typed total behind.
+        is_near = np.isclose([total, total / 2], each.value, rtol=0.01, atol=0).any()
+        return bool(each.value and (is_near or abs(each.value) > max(np.abs(each.above).max(), abs(total) / 3)))
+
+    are_central = all(not each.value or abs(each.value - each.above.mean()) <= each.above.std() / 2 for each in stated)
+    return bool(stated) and (are_central or any(map(is_sum, stated)))
+
+
+def _agrees(label: str, stated: _Stated, is_whole: bool) -> bool:
+    """Whether a number is the labelled statistic of those above it."""
     statistic = next(f for words, f in _STATISTICS.items() if re.fullmatch(f"(?i)(?:{words}){_CLOSE}", label))
     is_extreme = statistic in (np.max, np.min)
-    column = pl.concat([cells.as_text(above), pl.Series([cell])])
-    numbers: NDArray[Any] = min((cells.numbers(column, mark) for mark in ".,"), key=pl.Series.null_count).to_numpy()
-    values, stated = numbers[:-1][np.isfinite(numbers[:-1])], numbers[-1]
-    if len(values) < 2 or not np.isfinite(stated):
-        return None
-    expected = statistic(np.append(values, stated) if is_extreme and not is_whole else values)
-    decimals = len(re.sub(r"^[^.,]*$|^.*[.,]|\D", "", cell)) + (2 if "%" in cell else 0)
-    slack = 0.501 * 10.0**-decimals + (0 if is_extreme else 0.03 * min(np.std(values), abs(expected)))
-    return bool(abs(stated - expected) <= slack)
+    expected = statistic(np.append(stated.above, stated.value) if is_extreme and not is_whole else stated.above)
+    decimals = len(re.sub(r"^[^.,]*$|^.*[.,]|\D", "", stated.cell)) + (2 if "%" in stated.cell else 0)
+    slack = 0.501 * 10.0**-decimals + (0 if is_extreme else 0.03 * min(np.std(stated.above), abs(expected)))
+    return bool(abs(stated.value - expected) <= slack)

@@ -116,6 +116,17 @@ def test_two_slips_that_hide_each_other_are_named():
     assert remarks_of(X, y) == ""
     X[[8, 70], 0] = 15
     assert re.search(r"x1 rests on a few values far from the rest: row 8 .*row 70 ", remarks_of(X, y))
+    assert "far from the rest" in remarks_of(X, y, weights=1 + np.arange(120) % 2 / 10)
+    assert remarks_of(X, y, weights=np.where(X[:, 0] > 1, 1e-9, 1)) == ""
+
+
+def test_unequal_variance_is_measured_on_more_rows_than_it_is_tested_on():
+    random = np.random.default_rng(0)
+    x, noise = random.normal(size=(2, 8000))
+    y = x + noise * np.exp(0.4 * x)
+    peer = sm.OLS(y, sm.add_constant(x)).fit()
+    assert f"is {peer.HC0_se[1] / peer.bse[1]:.2g} times the classical one" in remarks_of(x, y)
+    assert "sample" not in remarks_of(x, y)
 
 
 def test_a_driving_row_is_named():
@@ -140,6 +151,21 @@ def test_degenerate_fits_say_what_they_are():
     assert (constant.intercept, constant.coef[0], constant.cost) == (0.1, 0, 0)
     assert "the same in every row" in constant.summary()
     assert downslope.fit(np.empty((3, 0)), [1, 2, 6]).intercept == 3
+
+
+@pytest.mark.parametrize("rows", [200, 2000, 9000])
+def test_a_constant_target_is_not_blamed_on_the_columns(rows):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(rows, 3))
+    assert "the same in every row" in remarks_of(X, np.full(rows, 0.1), weights=random.uniform(size=rows), degree=2)
+
+
+@pytest.mark.parametrize("rows", [600, 5000])
+def test_a_small_perfect_fit_shows_no_rounding(rows):
+    seconds = 1.7e9 + 60 * np.arange(rows)
+    fit = downslope.fit(seconds, 3 * seconds)
+    assert (fit.coef[0], fit.cost, fit.steps) == (3, 0, 1)
+    assert abs(fit.intercept) < 1e-18
 
 
 def test_past_the_stated_width_inference_is_omitted(monkeypatch):

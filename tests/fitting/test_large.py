@@ -56,6 +56,13 @@ def test_kernels_agree_with_numpy(layout, columns):
         np.testing.assert_allclose(kernel, plain, rtol=1e-12, atol=1e-13)
 
 
+def test_a_float32_factor_does_not_hide_a_perfect_fit():
+    random = np.random.default_rng(5)
+    X = random.normal(size=(5200, 410)) + 1.5 * random.normal(size=(5200, 1))
+    fit = downslope.fit(X, X @ random.normal(size=410), std_errors=None)
+    assert "give y exactly" in fit.remarks[-1]
+
+
 @pytest.mark.parametrize("std_errors", [None, "classical"])
 @pytest.mark.parametrize("shape", [(300_001, 7), (30_000, 100), (6_001, 450)])
 @pytest.mark.parametrize("order", "CF")

@@ -26,15 +26,14 @@ from downslope.rows.doubled import Floats
 from downslope.rows.passes import Passes
 from downslope.rows.sources import Rows
 from downslope.rows.sparse import SparseRows
-from downslope.rows.sums import Precision
+from downslope.rows.sums import Precision, doubled_is_cheap
 from downslope.rows.terms import Terms
 from downslope.rows.wide_sparse import WideSparseRows
 from downslope.tables import Schema
 
 MOST_MODEL_TERMS = 12_000
 
-_EXACT_UP_TO_VALUES = 20_000  # double-double then takes a millisecond or so
-_POLISHED_UP_TO_VALUES = 1000  # plain `auto` takes less than that in all, and polishes only tiny tables
+_POLISHED_UP_TO_VALUES = 1000  # past this, plain `auto` starts in float64, which halves its time
 _SINGLE_FROM_TERMS = 400  # from here float32 saves more on the products than its further passes cost
 
 
@@ -121,7 +120,9 @@ def _first_precision(rows: Rows, terms: Terms, request: Request) -> Precision:
     if rows.count is None:
         return Precision.DOUBLE
     is_direct = request.objective.is_least_squares and request.settings.method == "auto"
-    if rows.count * terms.size <= (_POLISHED_UP_TO_VALUES if is_direct else _EXACT_UP_TO_VALUES) and terms.size <= 200:
+    if doubled_is_cheap(rows.count, terms.size) and (
+        not is_direct or rows.count * terms.size <= _POLISHED_UP_TO_VALUES
+    ):
         return Precision.DOUBLED
     is_wide = rows.compiled and terms.is_plain and terms.size >= _SINGLE_FROM_TERMS
     rough = is_wide and request.objective.is_least_squares and _only_steers(terms, request)

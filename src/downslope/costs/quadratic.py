@@ -11,7 +11,7 @@ from downslope.rows.passes import Passes
 from downslope.rows.sums import Precision
 from downslope.rows.terms import Terms
 
-_COST_TOLERANCE = 1e-9
+COST_TOLERANCE = 1e-9
 
 
 class Slope(NamedTuple):
@@ -91,7 +91,7 @@ class Quadratic:
         gradient_noise = anchor.rounding * math.sqrt(size * anchor.mean_square) + self.moments.noise * distance
         residual_noise = anchor.residual_noise
         cost_noise = anchor.rounding * anchor.mean_square + 2 * distance * gradient_noise
-        sharp = cost_noise <= _COST_TOLERANCE * mean_square + residual_noise * residual_noise
+        sharp = cost_noise <= COST_TOLERANCE * mean_square + residual_noise * residual_noise
         return Slope(mean_square / 2, gradient, gradient_noise, residual_noise, sharp)
 
     def _from_exact(self, theta: Floats, sums: Doubled) -> Slope:

@@ -4,11 +4,13 @@ import math
 from typing import NamedTuple
 
 from downslope.costs.factor import Factor, factor_of, resolution
-from downslope.costs.quadratic import Quadratic, Slope
+from downslope.costs.quadratic import COST_TOLERANCE, Quadratic, Slope
 from downslope.messages import InputError
 from downslope.rows.doubled import DOUBLED_ROUNDING, Floats
 from downslope.rows.passes import Passes
-from downslope.rows.sums import Precision
+from downslope.rows.sums import Precision, doubled_is_cheap
+
+_VISIBLE_ROUNDING = 1e-7  # of the residuals, it would reach the six digits that are printed of the cost
 
 
 class Reading(NamedTuple):
@@ -58,6 +60,18 @@ class SquaredCost(Quadratic):
         mean_square = 2 * reading.slope.cost - reading.length * reading.length
         bulk = self.bulk(theta)
         return mean_square / 2 if mean_square > DOUBLED_ROUNDING * bulk * bulk else 0.0
+
+    def least_cost_is_sharp(self, reading: Reading) -> bool:
+        """A rough factor misjudges what the rest of the way saves, and near a perfect fit that is most of the cost."""
+        slope = reading.slope
+        misjudged = self.factor.distortion * reading.length * reading.length
+        allowed = COST_TOLERANCE * 2 * slope.cost + slope.residual_noise * slope.residual_noise
+        return slope.cost_is_sharp and misjudged <= allowed
+
+    def is_worth_polishing(self, slope: Slope) -> bool:
+        """Near a perfect fit, float64 leaves 1e-9 for an intercept of 0. A small input can afford better."""
+        rounding_shows = slope.residual_noise > _VISIBLE_ROUNDING * math.sqrt(2 * slope.cost)
+        return rounding_shows and doubled_is_cheap(self.passes.rows.count, self.size)
 
     def noise_after_a_pass(self, theta: Floats, slope: Slope) -> float:
         """What `Reading.noise` would be if the gradient were measured at θ itself."""

@@ -33,6 +33,10 @@ class _Whitened:
         self._gain = self.coordinates.slopes_gain(factor.whitener) if has_powers else factor.reach
         self._last_length = math.inf
 
+    def _make_exact(self) -> None:
+        self.squared.make_exact()
+        self._adopt_factor()
+
     def _relative(self, length: float) -> float:
         """The most that a change of this length in the predictions can mean as a relative error."""
         error = self._sizes.relative(self._gain * length, length)
@@ -48,6 +52,9 @@ class _Whitened:
     def cost(self, theta: Floats) -> tuple[float, Floats]:
         squared, measured_here = self.squared, False
         self.read_at(theta)
+        if not squared.is_exact and squared.is_worth_polishing(self.reading.slope):
+            self._make_exact()
+            self.read_at(theta)
         while not squared.is_exact and not self._is_enough():
             would_do = 2 * self._relative(squared.noise_after_a_pass(theta, self.reading.slope)) <= self.tol
             if would_do and not measured_here and squared.passes.count < _MOST_PASSES:
@@ -56,8 +63,7 @@ class _Whitened:
             elif measured_here and would_do:
                 break  # the factor's distortion is all that is left, and a step shrinks that
             else:
-                squared.make_exact()
-                self._adopt_factor()
+                self._make_exact()
             self.read_at(theta)
         return self.reading.slope.cost, self.reading.slope.gradient
 
@@ -72,7 +78,7 @@ class _Whitened:
     def judge(self, step: Step) -> Status | None:
         within_tolerance = self.bound <= self.tol
         if not self.squared.is_exact:
-            return Status.CONVERGED if within_tolerance and self.reading.slope.cost_is_sharp else None
+            return Status.CONVERGED if within_tolerance and self.squared.least_cost_is_sharp(self.reading) else None
         # Steps now need no pass, so go on while they gain anything.
         gaining, self._last_length = self.reading.length < self._last_length / 2, self.reading.length
         if gaining and not (within_tolerance and self.doubt <= _POLISHED):

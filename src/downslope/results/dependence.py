@@ -68,6 +68,7 @@ def exact_fit(squared: SquaredCost, outcome: Outcome, target: str) -> Message | 
     if np.sqrt(2 * outcome.cost) > rounding:
         return None
     names = [squared.basis.terms.names[term] for term in np.flatnonzero(_in_raw_terms(squared, point, rounding)[1:])]
-    if not names:
+    is_flat = squared.basis.terms.intercept and squared.moments.spreads[squared.size] <= squared.resolution[-1]
+    if is_flat or not names:  # a flat target's slopes are all rounding, however they compare with one another
         return Message("remarks.constant_target", target=target)
     return Message("remarks.exact_fit", count=len(names), names=first_few(names), target=target)

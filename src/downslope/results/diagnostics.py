@@ -21,7 +21,7 @@ from downslope.tables.schema import Block
 
 _WHOLE_INPUT_VALUES = 2_000_000
 _FEWEST_ROWS = 12
-_VARIANCE_ROWS = 2000  # enough to show a ratio that matters; a longer input lends a quarter of its rows
+_VARIANCE_ROWS = 2000  # enough to show that the variance differs; a longer input lends a quarter of its rows
 _CHI_SQUARED = 12.0  # one degree of freedom, p = 0.0005: a remark should not appear by chance
 _NOTABLE_RATIO = 1.2
 _NOTABLE_CORRELATION = 0.3
@@ -72,6 +72,9 @@ class _Sample:
     def take(self, rows: Indices) -> "_Sample":
         return _Sample(self.squared, self.block.take(rows), self.residuals[rows], self.most_leverage[rows])
 
+    def thinned(self, size: int) -> "_Sample":
+        return self.take(spread_out(len(self.block), size)) if len(self.block) > 1.25 * size else self
+
     @cached_property
     def leverage(self) -> Floats:
         squared = self.squared
@@ -86,13 +89,16 @@ class _Sample:
         return (lengths if self.weights is None else lengths * self.weights) / squared.moments.weight
 
 
-def _unequal_variance(sample: _Sample) -> Message | None:
-    """Koenker's test says whether the variance is unequal; White's error over the classical, whether it matters."""
-    basis, factor = sample.squared.basis, sample.squared.factor
-    squares, fitted = sample.errors**2, sample.residuals + basis.scaled_target(sample.block)
+def _variance_differs(sample: _Sample) -> bool:
+    """Koenker's test, against the predictions and the leverage."""
+    squares, fitted = sample.errors**2, sample.residuals + sample.squared.basis.scaled_target(sample.block)
     correlation = max(abs(_correlation(squares, fitted)), abs(_correlation(squares, sample.leverage)))
-    if len(squares) * correlation**2 < _CHI_SQUARED:
-        return None
+    return len(squares) * correlation**2 >= _CHI_SQUARED
+
+
+def _unequal_variance(sample: _Sample) -> Message | None:
+    """Whether an unequal variance matters: White's error over the classical."""
+    basis, factor, squares = sample.squared.basis, sample.squared.factor, sample.errors**2
     pulls = basis.combine(sample.block, factor.whitener) @ basis.uncentred(factor.whitener)[factor.kept].T
     shares = pulls**2 if sample.weights is None else pulls**2 * sample.weights[:, None]
     shares /= shares.sum(axis=0)  # each row's part in each coefficient's variance
@@ -149,7 +155,10 @@ def _outlying_values(sample: _Sample, locate: Callable[[int], Message]) -> Messa
         farthest = np.argsort(-squares)[:_FEW_ROWS]
         rest = squares.sum() - squares[farthest].sum()
         is_flag = np.count_nonzero(squares) <= len(values) / 2  # mostly one value, so the rare others are its point
-        if columns[column] in sample.squared.factor.kept and not is_flag and rest < (1 - _NEARLY_ALL) * squares.sum():
+        stands_out = rest < (1 - _NEARLY_ALL) * squares.sum()
+        if sample.weights is not None:  # far values that weigh next to nothing decide nothing
+            stands_out &= squares[farthest] @ sample.weights[farthest] > _NEARLY_ALL * (squares @ sample.weights)
+        if columns[column] in sample.squared.factor.kept and not is_flag and stands_out:
             places = [locate(int(sample.block.positions[row])) for row in sorted(farthest) if squares[row] > rest]
             return Message("remarks.outlying_values", name=basis.terms.numeric_names[column], places=places)
     return None
@@ -164,8 +173,7 @@ def diagnose(squared: SquaredCost, outcome: Outcome, robust: bool, locate: Calla
     if len(block) < 6:
         return []
     sample = _Sample.of(squared, block, outcome.point)
-    size = min(max(moments.rows // 4, _VARIANCE_ROWS), sample_size(squared.size))
-    few = sample.take(spread_out(len(block), size)) if len(block) > 1.25 * size else sample
+    most_rows = sample_size(squared.size)
 
     def seen_in(seen: _Sample, remark: Message | None) -> Message | None:
         if remark is None or len(seen.block) == moments.rows:
@@ -175,8 +183,12 @@ def diagnose(squared: SquaredCost, outcome: Outcome, robust: bool, locate: Calla
     driving = _driving_row(sample, 2 * outcome.cost * moments.weight / (moments.rows - count), locate)
     if not driving and len(block) >= 10 * _FEW_ROWS:
         driving = _outlying_values(sample, locate)
+    unequal = None
+    if not robust and _variance_differs(sample.thinned(min(max(moments.rows // 4, _VARIANCE_ROWS), most_rows))):
+        many = sample.thinned(most_rows)  # the ratio takes more rows to settle than the test does
+        unequal = seen_in(many, _unequal_variance(many))
     found = [
-        None if robust else seen_in(few, _unequal_variance(few)),
+        unequal,
         seen_in(sample, _serial_correlation(sample, len(block) == moments.rows)),
         seen_in(sample, driving),
     ]

@@ -22,6 +22,11 @@ class Precision(Enum):
     DOUBLED = "double-double"
 
 
+def doubled_is_cheap(rows: int | None, size: int) -> bool:
+    """Whether a double-double pass over rows of `size` terms takes only a millisecond or so."""
+    return rows is not None and rows * size <= 20_000 and size <= 200
+
+
 @dataclass(frozen=True)
 class Weighing:
     """What a pass needs besides the rows."""

@@ -82,13 +82,13 @@ def test_pairs(frame, alone, first, tmp_path):
                 assert np.array_equal(loaded.predict(frame), fit.predict(frame), equal_nan="na" in first | second)
 
 
-@pytest.mark.parametrize("options", [{"raw_penalty": True}, {"formula": "~ a + 1", "intercept": False}], ids=str)
-def test_what_would_be_ignored_is_refused(frame, options):
-    with pytest.raises(downslope.InputError, match="Leave"):
-        downslope.fit(frame, target="y", **options)
+def test_an_intercept_that_is_both_asked_for_and_not_is_refused(frame):
+    with pytest.raises(downslope.InputError, match="Leave out one"):
+        downslope.fit(frame, target="y", formula="~ a + 1", intercept=False)
 
 
 def test_a_sweep_may_include_no_penalty_and_nothing_random(frame):
     fit = downslope.fit(frame, target="y", l2=0, raw_penalty=True, seed=1)
     assert fit.converged
     assert "seed makes no difference" in " ".join(fit.remarks)
+    assert "raw_penalty=True makes no difference" in " ".join(fit.remarks)

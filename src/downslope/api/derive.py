@@ -192,7 +192,7 @@ def derive(
             huber_threshold=huber_threshold,
         )
         loss = "squared" if loss is None else loss
-        options.objective(loss, None, None, False, huber_threshold, "batch")
+        options.objective(loss, 0.0, 0.0, False, huber_threshold, "batch")
         update: Update | None = None
         by_hand: tuple[Block, ...] = ()
         if data is None:

@@ -46,8 +46,8 @@ def fit(
     formula: str | None = None,
     hypothesis: str | None = None,
     loss: str = "squared",
-    l1: float | None = None,
-    l2: float | None = None,
+    l1: float = 0.0,
+    l2: float = 0.0,
     raw_penalty: bool = False,
     huber_threshold: float | None = None,
     method: str | None = None,
@@ -119,10 +119,14 @@ def fit(
         )
         result = _fitted(data, request, holdout, watcher)
         is_random = data.mini_batches or holdout is not None or (written and written.drew_starts)
-        if seed is not None and not is_random:
-            result = result.revised(remarks=(*result.record.remarks, Message("remarks.seed_unused")))
-        if std_errors == "robust" and not result.converged:
-            result = result.revised(remarks=(*result.record.remarks, Message("remarks.errors_need_minimum")))
+        # These are not refused, since a sweep over methods or strengths keeps them fixed.
+        is_idle = {
+            "remarks.seed_unused": seed is not None and not is_random,
+            "remarks.penalty_unused": raw_penalty and not request.objective.is_penalised,
+            "remarks.errors_need_minimum": std_errors == "robust" and not result.converged,
+        }
+        if idle := [Message(key) for key, applies in is_idle.items() if applies]:
+            result = result.revised(remarks=(*result.record.remarks, *idle))
         if trace:
             print(result.trace())
         _deliver(result, save, report, report_rows)

@@ -160,16 +160,10 @@ def _place(name: str, names: Sequence[str], first_theta: int | None) -> int:
     raise InputError("fit.start_name", name=name, hint=unknown_name(name, names))
 
 
-def objective(
-    loss: str, l1: float | None, l2: float | None, raw_penalty: bool, threshold: float | None, method: str
-) -> Objective:
+def objective(loss: str, l1: float, l2: float, raw_penalty: bool, threshold: float | None, method: str) -> Objective:
     choice("loss", loss, LOSSES)
-    if l1 is not None:
-        not_negative("l1", l1)
-    if l2 is not None:
-        not_negative("l2", l2)
-    if raw_penalty and l1 is None and l2 is None:  # a strength of 0 is one end of a sweep, and no oversight
-        raise InputError("fit.raw_needs_penalty")
+    not_negative("l1", l1)
+    not_negative("l2", l2)
     if threshold is not None:
         positive("huber_threshold", threshold)
         if loss != "huber":
@@ -177,6 +171,4 @@ def objective(
     with_l1 = ["auto", *(name for name, each in TEXTBOOK.items() if each.allows_l1)]
     if l1 and method not in with_l1:
         raise InputError("fit.needs_method", option="l1", method=method, wanted=with_l1)
-    return Objective(
-        loss, float(l1 or 0), float(l2 or 0), switch("raw_penalty", raw_penalty), threshold and float(threshold)
-    )
+    return Objective(loss, float(l1), float(l2), switch("raw_penalty", raw_penalty), threshold and float(threshold))

@@ -5,7 +5,8 @@ import importlib
 import os
 import sys
 
-SUITES = ("dense", "textbook", "memory", "forms", "files", "objectives", "cluster", "nist", "nonlinear", "bounds")
+SPEED = ("dense", "textbook", "objectives", "forms", "files", "memory", "compiling", "cluster")
+SUITES = (*SPEED, "nist", "nonlinear", "bounds")
 
 # These pin OpenBLAS to an older, slower kernel, which would flatter downslope. BLAS reads them once, as it loads.
 for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):

@@ -1,6 +1,7 @@
 """Fits of files and frames, in memory and streamed."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -120,3 +121,8 @@ def test_thousands_of_levels():
     assert fit.converged
     assert fit.coef == pytest.approx([*(effects[1:] - effects[0]), slope], abs=1e-9)
     assert len(fit.summary().splitlines()) < 50
+
+
+def test_a_small_file_is_fitted_to_the_last_digits():
+    penguins = Path(__file__).parents[2] / "examples" / "penguins.csv"
+    assert downslope.fit(penguins, target="body_mass_g").error_bound < 1e-14

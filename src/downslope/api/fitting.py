@@ -94,6 +94,7 @@ def fit(
             intercept=options.switch("intercept", intercept),
             std_errors=options.kind_of_errors(std_errors),
             threads=threads,
+            reads_files=paths_of(X) is not None,
         )
         check_outputs(report, options.switch("report_rows", report_rows), save)
         options.check_reading(reading, fit.__kwdefaults__ or ())

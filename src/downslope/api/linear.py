@@ -119,10 +119,9 @@ def _only_steers(terms: Terms, request: Request) -> bool:
 def _first_precision(rows: Rows, terms: Terms, request: Request) -> Precision:
     if rows.count is None:
         return Precision.DOUBLE
-    is_direct = request.objective.is_least_squares and request.settings.method == "auto"
-    if doubled_is_cheap(rows.count, terms.size) and (
-        not is_direct or rows.count * terms.size <= _POLISHED_UP_TO_VALUES
-    ):
+    is_quick = request.objective.is_least_squares and request.settings.method == "auto" and not request.reads_files
+    is_tiny = rows.count * terms.size <= _POLISHED_UP_TO_VALUES
+    if doubled_is_cheap(rows.count, terms.size) and (is_tiny or not is_quick):
         return Precision.DOUBLED
     is_wide = rows.compiled and terms.is_plain and terms.size >= _SINGLE_FROM_TERMS
     rough = is_wide and request.objective.is_least_squares and _only_steers(terms, request)

@@ -24,6 +24,8 @@ class Request:
     intercept: bool = True
     std_errors: str | None = None
     threads: int | None = None
+    reads_files: bool = False
+    """Reading then takes so much longer than a small fit that the last digits come free."""
 
     def __post_init__(self) -> None:
         options.whole("degree", self.degree, 1, MOST_DEGREE)

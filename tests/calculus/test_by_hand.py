@@ -46,7 +46,7 @@ def kernel_calls(monkeypatch):
         return lambda *arguments: calls.add(name) or kernel(*arguments)
 
     monkeypatch.setattr(sources, "COMPILE_FROM_VALUES", 0)
-    monkeypatch.setattr(linear, "_EXACT_UP_TO_VALUES", 0)
+    monkeypatch.setattr(linear, "doubled_is_cheap", lambda rows, size: False)
     for name in ("tiled_gram", "combine", "gradient_by_blocks"):
         monkeypatch.setattr(kernels, name, noting(name, getattr(kernels, name)))
     return calls

@@ -16,7 +16,7 @@ from downslope.costs.smooth import LossOnRows, whole_curvature
 from downslope.costs.squared import SquaredCost
 from downslope.rows.doubled import ROUNDING, Floats
 from downslope.rows.median import Histogram, Window
-from downslope.rows.moments import Moments, moments_of
+from downslope.rows.moments import Marginals, Moments, moments_of
 from downslope.rows.sums import Precision
 from downslope.rows.terms import Indices
 
@@ -34,13 +34,16 @@ class RowLoss(LossOnRows):
         self.first, self.loss, self.kept = first, loss, kept
         self.passes, self.size = first.passes, first.size
         self.is_cheap = first.is_exact and not first.passes.rows.compiled and first.moments.rows < 100_000
-        self.marginals = first.moments
         mean_target = first.moments.column_means[self.size] + first.basis.offsets[-1]
         self.label_share = float(mean_target / first.basis.scale[-1])
         self.precision = Precision.DOUBLE
         self._measured_at: Floats | None = None
         self._factor: Factor | None = None
         self._extremes = self.passes.basis.extremes(first.moments.low, first.moments.high)
+
+    @property
+    def marginals(self) -> Marginals:
+        return self.first.moments
 
     def task(self, theta: Floats) -> LossPass:
         return LossPass(self.passes.weighing, self.loss, theta, self.precision is Precision.DOUBLED)

@@ -15,7 +15,6 @@ from downslope.rows.terms import Indices
 LAPACK_FROM = 100  # smaller problems are done before SciPy has loaded
 _PANEL = 32
 _POWER_STEPS = 6
-_EPSILON = {np.float32: 2.0**-23, np.float64: 2 * ROUNDING}
 _RESOLUTION = 8 * ROUNDING  # a few units in the last place, which also covers data saved with 15 digits
 _SMALL_TERMS, _SMALL_DISTORTION = 200, 1e-10  # with so few terms the exact factor costs next to nothing
 
@@ -88,7 +87,7 @@ def float_factor(
     except np.linalg.LinAlgError:
         return None
     reach = largest_gain(whitener, norms[kept])
-    distortion = (noise + 2 * len(kept) * _EPSILON[kind]) * reach**2
+    distortion = (noise + 2 * len(kept) * float(np.finfo(kind).eps)) * reach**2
     # Column j of |W|, times R[j, j], holds the multiples of the earlier terms that come nearest to term j.
     if not distortion < 0.25 or (resolution[kept] @ np.abs(whitener) > 0.5).any():
         return None

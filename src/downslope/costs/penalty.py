@@ -7,6 +7,7 @@ import numpy as np
 
 from downslope.costs.coordinates import Coordinates
 from downslope.costs.losses import Objective
+from downslope.rows.basis import down_rows
 from downslope.rows.doubled import Doubled, Floats
 
 
@@ -66,9 +67,8 @@ class Standardised:
 
     def products(self, products: Floats) -> Floats:
         """`to_basis`, transposed: it carries a gradient, or the rows of a curvature, into these coordinates."""
-        shape = (-1, *[1] * (products.ndim - 1))
-        centred = products - self.means.reshape(shape) * products[0]
+        centred = products - down_rows(self.means, products) * products[0]
         centred[0] = 0
         result = self._basis.uncentred_products(centred)
         result[0] = products[0]
-        return result * self.per_unit.reshape(shape)
+        return result * down_rows(self.per_unit, products)

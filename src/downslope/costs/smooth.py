@@ -19,9 +19,12 @@ class Smooth(ABC):
 
     loss: Loss = staticmethod(squared)
     has_whole_curvature = True
-    marginals: Marginals
     is_cheap: bool
     """Whether a further step costs so little that it is worth taking for its last digits."""
+
+    @property
+    @abstractmethod
+    def marginals(self) -> Marginals: ...
 
     @abstractmethod
     def at(self, theta: Floats) -> Slope: ...
@@ -69,9 +72,13 @@ class SquaredSmooth(Smooth):
     is_cheap = True
 
     def __init__(self, quadratic: Quadratic) -> None:
-        self.quadratic, self.marginals = quadratic, quadratic.moments
+        self.quadratic = quadratic
         self._curvature: WholeCurvature | None = None
         self._measured = False
+
+    @property
+    def marginals(self) -> Marginals:
+        return self.quadratic.moments
 
     def at(self, theta: Floats) -> Slope:
         self._theta = theta
@@ -93,5 +100,5 @@ class SquaredSmooth(Smooth):
             self.quadratic.make_exact()
         else:
             self.quadratic.measure_at(self._theta)
-        self._curvature, self._measured, self.marginals = None, True, self.quadratic.moments
+        self._curvature, self._measured = None, True
         return True

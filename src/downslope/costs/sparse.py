@@ -13,6 +13,7 @@ from downslope.costs.quadratic import Slope
 from downslope.costs.smooth import LossOnRows
 from downslope.rows.doubled import Floats
 from downslope.rows.median import Histogram, Window
+from downslope.rows.moments import Marginals
 from downslope.rows.terms import Indices
 from downslope.rows.wide_sparse import WideSparseRows
 
@@ -26,8 +27,11 @@ class SparseLoss(LossOnRows):
         self.rows, self.loss, self.is_cheap = rows, loss, not rows.compiled
         self._weights = rows.weights.copy()  # times each row's curvature
         self._solves = 0
-        self.marginals = rows.marginals
         self.label_share = float(rows.marginals.column_means[-1])
+
+    @property
+    def marginals(self) -> Marginals:
+        return self.rows.marginals
 
     def _sums(self, theta: Floats, start: int, stop: int) -> Totals:
         rows = self.rows

@@ -13,6 +13,7 @@ from downslope.messages import Message
 from downslope.results.inference import Residuals
 from downslope.rows.basis import raw_lines
 from downslope.rows.doubled import Doubled, Floats
+from downslope.rows.numpy_sums import with_residual
 from downslope.rows.sampling import spread_out
 from downslope.rows.sums import slabs
 from downslope.rows.terms import Indices
@@ -57,10 +58,9 @@ class _Sample:
         gains[factor.kept] = (factor.reach / squared.moments.norms[factor.kept]) ** 2 / squared.moments.weight
 
         def residuals_and_bounds(slab: Block) -> tuple[Floats, Floats]:
-            lines = basis.expanded(raw_lines(slab))
-            residuals = basis.combine(slab, point.high, lines) - lines[-2]
+            lines = with_residual(basis, point.high, slab, raw_lines(slab))
             lines[:-2] **= 2
-            return residuals, basis.combine(slab, gains, lines)
+            return lines[-1].copy(), basis.combine(slab, gains, lines)
 
         by_slab = map_in_order(residuals_and_bounds, slabs(block, len(basis.terms.dense)), squared.passes.rows.threads)
         residuals, bounds = map(np.concatenate, zip(*by_slab, strict=True))
@@ -169,11 +169,11 @@ def diagnose(squared: SquaredCost, outcome: Outcome, robust: bool, locate: Calla
     if not count or moments.rows < max(2 * count, 6):
         return []
     is_small = moments.rows * squared.size <= _WHOLE_INPUT_VALUES
-    block = squared.passes.rows.sample(2**62 if is_small else sample_size(squared.size))
+    most_rows = sample_size(squared.size)
+    block = squared.passes.rows.sample(2**62 if is_small else most_rows)
     if len(block) < 6:
         return []
     sample = _Sample.of(squared, block, outcome.point)
-    most_rows = sample_size(squared.size)
 
     def seen_in(seen: _Sample, remark: Message | None) -> Message | None:
         if remark is None or len(seen.block) == moments.rows:

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from downslope.messages import InputError
 from downslope.rows.sampling import RUN
 from downslope.rows.sources import (
-    COMPILE_FROM_VALUES,
     Make,
     Presence,
     Result,
@@ -22,6 +21,7 @@ from downslope.rows.sources import (
     RowsInMemory,
     check_finite,
     in_pairs,
+    is_worth_compiling,
     joined,
 )
 from downslope.rows.threads import thread_budget
@@ -220,7 +220,7 @@ class ClusterRows(Rows):
                 break
         if not blocks:
             self.reduce(len)  # its account says why
-        self.compiled = (self._partitions.bytes or 0) >= 8 * COMPILE_FROM_VALUES
+        self.compiled = is_worth_compiling((self._partitions.bytes or 0) / 8)
         return RowsInMemory(blocks).sample(size)
 
     def sample(self, size: int) -> Block:

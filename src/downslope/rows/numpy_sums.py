@@ -43,7 +43,7 @@ def pair_weights(weighing: Weighing, block: Block) -> list[Doubled]:
     return tables
 
 
-def _with_residual(basis: Basis, theta: Floats, block: Block, raw: Floats) -> Floats:
+def with_residual(basis: Basis, theta: Floats, block: Block, raw: Floats) -> Floats:
     """Terms × rows: [1, dense terms…, target, residual]. `raw` is used up."""
     lines = basis.expanded(raw)
     np.subtract(basis.combine(block, theta, lines), lines[-2], out=lines[-1])
@@ -79,7 +79,7 @@ def _narrow_slab_rows(size: int) -> int:
 def _slab_moments(weighing: Weighing, theta: Floats, slab: Block) -> Sums:
     basis, raw, weights = weighing.basis, raw_lines(slab), weighing.weights(slab)
     low, high = ranges(raw[1:-1])
-    lines, by_level = _with_residual(basis, theta, slab, raw), []
+    lines, by_level = with_residual(basis, theta, slab, raw), []
     if basis.terms.levels:
         by_level = _level_sums(slab, basis, Doubled((lines if weights is None else lines * weights).T))
     if weights is not None:
@@ -113,7 +113,7 @@ def exact_moments(weighing: Weighing, chunk: Block) -> Sums:
 
 def _slab_gradient(weighing: Weighing, theta: Floats, slab: Block) -> Floats:
     basis, weights, terms = weighing.basis, weighing.weights(slab), weighing.basis.terms
-    lines = _with_residual(basis, theta, slab, raw_lines(slab))
+    lines = with_residual(basis, theta, slab, raw_lines(slab))
     pull = lines[-1:] if weights is None else lines[-1:] * weights
     (pieces, rest), (pull_pieces, pull_rest) = _pieces(lines), _pieces(pull)
     products = ((pieces @ pull_pieces.mT).sum(axis=0) + rest @ pull_rest.T)[:, 0]

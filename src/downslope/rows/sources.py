@@ -31,7 +31,7 @@ Result = TypeVar("Result", bound=Mergeable)
 Make = Callable[[Block], Iterable[Block]]
 
 
-def is_worth_compiling(values: int) -> bool:
+def is_worth_compiling(values: float) -> bool:
     return values >= COMPILE_FROM_VALUES
 
 

@@ -12,6 +12,7 @@ from downslope.calculus.checking.expanding import names_under
 from downslope.calculus.checking.findings import Outcome, Review
 from downslope.calculus.checking.judge import Judge
 from downslope.calculus.checking.misreading import withheld_if_misread
+from downslope.calculus.checking.mistyping import report_what_was_never_compared
 from downslope.calculus.checking.notes import Notes
 from downslope.calculus.checking.problems import problems_in
 from downslope.calculus.checking.progress import Progress
@@ -47,6 +48,7 @@ class _Checker(Progress):
             self.statement, self.place = statement, place
             self._take(place)
         reconsider(self)
+        report_what_was_never_compared(self)
         return withheld_if_misread(self.outcomes)
 
     def _take(self, place: int) -> None:

@@ -19,6 +19,7 @@ from downslope.calculus.checking.customs import (
 )
 from downslope.calculus.checking.expanding import names_under, written_out
 from downslope.calculus.checking.findings import Outcome
+from downslope.calculus.checking.mistyping import as_meant
 from downslope.calculus.checking.progress import Progress
 from downslope.calculus.checking.readings import Line
 from downslope.calculus.checking.statements import Formula
@@ -142,6 +143,7 @@ def optimum(work: Progress, formula: Formula) -> None:
     """arg min F = arg min G holds if the two rise and fall together. It also says which equations are to solve."""
     previous = work.chain[-1] if work.chain and work.chain[-1].formula.goal else None
     line = work.read(formula) if previous else work.notes.line(formula)
+    line = as_meant(work, _OBJECTIVE, line) if line and not previous else line
     work.chain = [line] if line else []
     if line and previous:
         work.outcomes.append(_same_optimum(work, previous, line))
@@ -272,6 +274,8 @@ def _rewrites_the_gradient(work: Progress, slope: Line) -> Outcome | None:
 def _sets_equation(work: Progress, opening: Expr, earlier: Line, line: Line) -> bool:
     """Unless nothing in it varies, and so it is simply wrong."""
     by = next((node.var for node in nodes_of(Deriv, opening) if node.var != UNNAMED), None)
+    if isinstance(opening, Prime) and isinstance(opening.body, Apply) and len(opening.body.args) == 1:
+        by = opening.body.args[0]
     unknown = by if isinstance(by, Sym) else unknown_in(earlier.expr, work.context)
     if unknown is None:
         return False

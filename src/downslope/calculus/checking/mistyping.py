@@ -5,10 +5,7 @@ from dataclasses import replace
 
 from downslope.calculus.checking.claims import Claim
 from downslope.calculus.checking.customs import (
-    SHARES,
     cross_entropies,
-    is_cost,
-    is_exponential,
     is_logarithm,
     names_in,
     products_in,
@@ -17,7 +14,8 @@ from downslope.calculus.checking.customs import (
 from downslope.calculus.checking.evidence import misfit_in
 from downslope.calculus.checking.expanding import written_out
 from downslope.calculus.checking.findings import Outcome
-from downslope.calculus.checking.progress import Progress
+from downslope.calculus.checking.near_misses import is_chance, near_misses
+from downslope.calculus.checking.progress import Judging, Progress
 from downslope.calculus.checking.readings import Line
 from downslope.calculus.checking.slips import idle_sum
 from downslope.calculus.expression.errors import Unclear
@@ -25,13 +23,10 @@ from downslope.calculus.expression.names import free_indices, substitute, symbol
 from downslope.calculus.expression.printing import text
 from downslope.calculus.expression.tree import (
     ONE,
-    PROBABILITY,
     Add,
     Apply,
-    Div,
     Expr,
     MatrixCall,
-    Mul,
     Neg,
     Num,
     Pow,
@@ -41,7 +36,6 @@ from downslope.calculus.expression.tree import (
     contains,
     nodes_of,
     swap,
-    walk,
 )
 from downslope.messages import Message
 
@@ -55,16 +49,55 @@ def as_meant(work: Progress, head: Sym | Apply, line: Line) -> Line:
     if found := idle_sum(meant):
         work.not_checked(line.formula, Message("check.idle_sum", written=text(found[0]), right=text(found[1])))
         meant = swap(meant, *found)
-    mended = [meant]
-    alike = _with_signs_alike(meant) if is_cost(head.name) else []
-    if alike and all(_with_signs_alike(tree) for tree in line.trees if cross_entropies(tree)):  # in every parse
-        work.outcomes.append(Outcome(line.formula, "wrong", Message("check.opposed_signs")))
-        mended = alike
-    elif verdict := _chances_that_miss_one(work, line) or _lost_part(line) or _misfit(work, line):
+    mended = _mendings(work, line, meant, head.name) or [meant]
+    if mended == [meant] and (verdict := _chances_that_miss_one(work, line) or _misfit(work, line)):
         work.outcomes.append(verdict)
     if mended != [line.expr]:
         line.trees = {each: [Message("check.read_formula", formula=text(each))] for each in mended} | line.trees
+    work.suspects += [
+        (line, each) for each in near_misses(line.expr, head.name, work.context.cues) if not each.is_certain
+    ]
     return line
+
+
+def report_what_was_never_compared(work: Progress) -> None:
+    """A model, an objective or a step that could not be judged may have a slip that it shows by itself."""
+    judged = {each.formula for each in work.outcomes if each.kind in ("holds", "wrong")}
+    for formula in (each for statement in work.notes.statements for each in statement.formulas):
+        if formula not in judged and (line := work.notes.line(formula)):
+            _mendings(work, line, line.expr, "cost" if formula.is_extreme else "")
+
+
+def _mendings(work: Progress, line: Line, tree: Expr, name: str) -> list[Expr]:
+    """The ways to mend a slip that is certain, which is reported. Later steps show which is meant."""
+    certain = [each for each in near_misses(tree, name, work.context.cues) if each.is_certain]
+    parses = (each for each in line.trees if cross_entropies(each))
+    if not certain or not all(any(near_misses(each, name, work.context.cues)) for each in parses):
+        return []
+    first = certain[0]
+    work.outcomes = [each for each in work.outcomes if each.formula != line.formula or each.kind != "unreadable"]
+    work.outcomes.append(Outcome(line.formula, "wrong", Message(f"check.form_{first.form}"), slip=first.slip))
+    return [each.mended(tree) for each in certain if each.written == first.written]
+
+
+def despite_a_near_miss(work: Progress, line: Line, judge: Judging, outcome: Outcome) -> Outcome | None:
+    """A definition that is nearly the usual one has a slip if a step needs that one, before any has needed its own."""
+    for suspect in list(work.suspects):
+        definition, miss = suspect
+        as_written, usual = definition.trees, miss.mended(definition.expr)
+        definition.trees = {usual: [Message("check.read_formula", formula=text(usual))]}
+        with work.judge.hastily():
+            again = judge(replace(work.context), line)
+        if again.kind == "holds" != outcome.kind:
+            cause = Message("check.usual_form", line=line.formula.line)
+            work.outcomes.append(Outcome(definition.formula, "wrong", cause, slip=miss.slip))
+            work.suspects.remove(suspect)
+            work.state()
+            return again
+        definition.trees = as_written
+        if outcome.kind == "holds" != again.kind:
+            work.suspects.remove(suspect)
+    return None
 
 
 def _with_index_of(head: Sym | Apply, body: Expr) -> Expr:
@@ -81,15 +114,6 @@ def _with_sums_over_their_terms(expr: Expr, head: Sym | Apply) -> Expr:
         loose = [index for index in free_indices(expr.body) if index not in head.letters]
         expr = replace(expr, index=loose[0]) if len(loose) == 1 else expr
     return expr.map(lambda child: _with_sums_over_their_terms(child, head))
-
-
-def _with_signs_alike(cost: Expr) -> list[Expr]:
-    """Both ways to mend −y ln p + (1 − y) ln(1 − p), as a lost bracket leaves it. Later steps show which is meant."""
-    for node, pair in cross_entropies(cost):
-        if isinstance(pair[0], Neg) != isinstance(pair[1], Neg):
-            turned = (swap(node, term, term.arg if isinstance(term, Neg) else Neg(term)) for term in pair[::-1])
-            return [swap(cost, node, each) for each in turned]
-    return []
 
 
 def _chances_that_miss_one(work: Progress, line: Line) -> Outcome | None:
@@ -115,10 +139,7 @@ def _chances(expr: Expr) -> tuple[Expr, Expr] | None:
     logarithms = {unsigned(weight): call.children[0] for weight, call in products_in(expr) if is_logarithm(call)}
     for found in (powers, logarithms):
         for label, chance in found.items():
-            name = getattr(chance, "name", "")
-            is_chance = name in (*SHARES, "sigmoid") or name.startswith(PROBABILITY)
-            is_chance |= isinstance(chance, Div) and any(map(is_exponential, walk(chance.bottom)))
-            if getattr(label, "name", "") in ("y", "t") and is_chance and Add((ONE, Neg(label))) in found:
+            if getattr(label, "name", "") in ("y", "t") and is_chance(chance) and Add((ONE, Neg(label))) in found:
                 return chance, found[Add((ONE, Neg(label)))]
     return None
 
@@ -127,20 +148,6 @@ def _is_made_of(work: Progress, one: Expr, other: Expr) -> bool:
     """Whether the two have the same names in the end. If not, as with 1 − p + ε, more is meant than a chance."""
     first, second = (written_out(work.context, each) for each in (one, other))
     return bool(first and second and dict(symbols(first)).keys() == dict(symbols(second)).keys())
-
-
-def _lost_part(line: Line) -> Outcome | None:
-    """The second logarithm of y ln p + (1 − y)(1 − p), or the square of exp(−(y − wx)/2σ²)."""
-    pairs = [(unsigned(weight), other) for weight, other in products_in(line.expr)]
-    for label, call in pairs:
-        if is_logarithm(call) and (Add((ONE, Neg(label))), miss := Add((ONE, Neg(call.children[0])))) in pairs:
-            return Outcome(line.formula, "wrong", Message("check.lost_logarithm", chance=text(miss)))
-    for power in (unsigned(node.children[-1]) for node in walk(line.expr) if is_exponential(node)):
-        match power:
-            case Div(top, Mul([Num(2), Pow(Sym(), Num(2))])) if isinstance(residual := unsigned(top), Add):
-                if any(getattr(unsigned(term), "name", "") == "y" for term in residual.terms):
-                    return Outcome(line.formula, "wrong", Message("check.gaussian", residual=text(residual)))
-    return None
 
 
 def _misfit(work: Progress, line: Line) -> Outcome | None:

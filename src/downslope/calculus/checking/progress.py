@@ -9,6 +9,7 @@ from downslope.calculus.checking.context import Context
 from downslope.calculus.checking.customs import names_in
 from downslope.calculus.checking.findings import Outcome
 from downslope.calculus.checking.judge import Judge
+from downslope.calculus.checking.near_misses import NearMiss
 from downslope.calculus.checking.notes import Notes
 from downslope.calculus.checking.readings import Line
 from downslope.calculus.checking.statements import Formula, Statement
@@ -39,6 +40,8 @@ class Progress:
         """Whether words introduce the current chain on its own line."""
         self.doubted: list[Line] = []
         """A definition, for each step that was tried with the usual formula in its place."""
+        self.suspects: list[tuple[Line, NearMiss]] = []
+        """Definitions that are nearly a usual one, until a step shows which of the two is meant."""
         self.guessed: dict[str, Line] = {}
         """For each name whose meaning is a guess, the opening of the chain that gave it."""
         self.failed_guesses = 0

@@ -53,6 +53,7 @@ from downslope.calculus.expression.tree import (
     rational,
     swap,
     walk,
+    with_child,
 )
 from downslope.messages import Message
 
@@ -128,7 +129,7 @@ def other_signs(line: Expr) -> Iterator[_Repair]:
 
 def _with_other_sign(terms: Expr, place: int) -> _Repair:
     term = terms.children[place]
-    return _with_child(terms, place, Neg(term)), Message("check.term_sign", term=text(unsigned(term)))
+    return with_child(terms, place, Neg(term)), Message("check.term_sign", term=text(unsigned(term)))
 
 
 def _undoing(expr: Expr, _: bool) -> Iterator[_Repair]:
@@ -155,7 +156,7 @@ def _transposing(expr: Expr, _: bool) -> Iterator[_Repair]:
             yield rotated, Message("check.order", written=text(expr), right=text(rotated))
         for place, factor in enumerate(expr.factors):
             if isinstance(factor, Sym | Add):
-                yield _with_child(expr, place, Transpose(factor)), Message("check.missing_transpose", part=text(factor))
+                yield with_child(expr, place, Transpose(factor)), Message("check.missing_transpose", part=text(factor))
 
 
 def _transposing_all(line: Expr) -> Iterator[_Repair]:
@@ -164,7 +165,7 @@ def _transposing_all(line: Expr) -> Iterator[_Repair]:
     def turned(expr: Expr, name: Expr) -> Expr:
         place = int(isinstance(expr.children[0], Num)) if isinstance(expr, Mul) else None
         if place is not None and expr.children[place] == name and expr.children[place + 1 :]:
-            return _with_child(expr, place, Transpose(name))
+            return with_child(expr, place, Transpose(name))
         return expr.map(lambda child: turned(child, name))
 
     for name in dict.fromkeys(nodes_of(Sym, line)):
@@ -231,11 +232,7 @@ def _anywhere(expr: Expr, repair: Callable[[Expr, bool], Iterator[_Repair]], who
             continue
         is_term = isinstance(expr, Add | Sum | Cases | Matrix)
         for repaired, slip in _anywhere(child, repair, is_term):
-            yield _with_child(expr, place, repaired), slip
-
-
-def _with_child(expr: Expr, place: int, child: Expr) -> Expr:
-    return expr.with_children((*expr.children[:place], child, *expr.children[place + 1 :]))
+            yield with_child(expr, place, repaired), slip
 
 
 def _take_away(expr: Expr, _: bool) -> Iterator[_Repair]:
@@ -269,7 +266,7 @@ def _raising(expr: Expr, _: bool) -> Iterator[_Repair]:
     for place, part in enumerate(expr.children if isinstance(expr, Mul | Div | Sum | Neg) else ()):
         if isinstance(part, Sym | Add | Mul | Sum | Apply) and (not isinstance(expr, Sum) or part is expr.body):
             for power in (TWO, Neg(ONE)) if isinstance(expr, Mul) else (TWO,):
-                yield _with_child(expr, place, Pow(part, power)), _instead(part, Pow(part, power))[1]
+                yield with_child(expr, place, Pow(part, power)), _instead(part, Pow(part, power))[1]
 
 
 def _replacing(both: Expr) -> Callable[[Expr, bool], Iterator[_Repair]]:
@@ -281,7 +278,7 @@ def _replacing(both: Expr) -> Callable[[Expr, bool], Iterator[_Repair]]:
         others: list[Expr] = []
         if isinstance(expr, Sym):
             for place, old in enumerate(expr.children):
-                others += [_with_child(expr, place, new) for new in indices if type(new) is type(old)]
+                others += [with_child(expr, place, new) for new in indices if type(new) is type(old)]
             others += [each for each in used if each not in indices and len(each.indices) == len(expr.indices)]
             others += indices if expr in indices else []
             features = (each for each in used if each.name == "x" and expr.name in PARAMETER_LETTERS)
@@ -391,4 +388,4 @@ def _half_derivatives(node: Deriv) -> Iterator[Expr]:
     parts = node.body.children if isinstance(node.body, Add | Mul) else ()
     for place, part in enumerate(parts):
         derived = Deriv(node.var, part)
-        yield _with_child(node.body, place, derived) if isinstance(node.body, Mul) else derived
+        yield with_child(node.body, place, derived) if isinstance(node.body, Mul) else derived

@@ -445,6 +445,10 @@ def indicator(left: Expr, sign: str, right: Expr) -> Expr:
     return Cases((ONE, ZERO), (Condition((left, right), sign),))
 
 
+def with_child(expr: Expr, place: int, child: Expr) -> Expr:
+    return expr.with_children((*expr.children[:place], child, *expr.children[place + 1 :]))
+
+
 def swap(expr: Expr, old: Expr, new: Expr) -> Expr:
     """Replace each copy of `old`. Unlike `substitute`, this lets the sums around it bind the indices in both."""
     if expr == old:

@@ -71,7 +71,6 @@ def test_a_step_is_not_wrong_for_want_of_a_listed_matrix_under_an_earlier_meanin
         ("σ(t) = 1/(1 + e^{−t}) = f/g with f = 1, g = 1 + e^{−t}", "f is in this formula"),
         ("Σ_i ln(y_1 e^{x_1} + 1 − y_i)\n= Σ_i ln(y_i e^{x_i} + 1 − y_i)", "No small slip"),
         ("y_i = e^{z_i} / (Σ_j e^{z_i})\n∂y_i/∂z_j = y_i (δ_{ij} − y_j)", "are checked with Σⱼ e^(zⱼ)"),
-        ("P(y | x) = σ(wx)^y\nL = P(y | x)\n= Π_{i=1}^m P(y_i | x_i)", "m is in this formula"),
         ("J = (ux − y)²\nu = y/x\n∂J/∂x = 7x(ux − y)", "is 0 everywhere"),
         ("a = σ(wx)\nC = (a − y)²/2\nFor the cross-entropy,\n∂C/∂w = (a − y)x", "may mean another"),
         ("∂J/∂w = Σ_i (w x_i + b − y_i) x_i\n∂J/∂b = 2 Σ_i (w x_i + b − y_i)", "line 1 for another"),

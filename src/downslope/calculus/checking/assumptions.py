@@ -73,7 +73,12 @@ def comparison_for(claim: Claim, reading: Reading, expander: NotesExpander | Non
     assume_sizes(comparison, claim, reading)
     _assume_values(comparison, claim, reading)
     _assume_indices(comparison, context, reading)
+    plain = comparison.both.letters
     assume_labels(comparison, claim, reading)
+    for condition in context.conditions:  # i ≠ c, where only a one-hot label has brought the c
+        is_new = condition.letters <= comparison.both.letters and not condition.letters <= plain
+        if is_new and reading.assumes("condition", condition, "stated", condition=text(condition)):
+            comparison.points["conditions"] = (*comparison.points.get("conditions", ()), condition)
     if may_have_vectors(comparison.both, context):
         _matrix_conventions(comparison, claim, reading)
     return comparison

@@ -89,7 +89,7 @@ def moment_of(use: Sym | Apply) -> str:
 def is_of_label(condition: Condition) -> bool:
     """As y = 1 is."""
     left, right = condition.sides[0], condition.sides[-1]
-    return condition.signs == "=" and isinstance(left, Sym) and left.name in ("y", "t") and right in (ZERO, ONE)
+    return condition.signs == "=" and isinstance(left, Sym) and left.name in ("y", "Y", "t") and right in (ZERO, ONE)
 
 
 def is_true_class(expr: Expr) -> bool:

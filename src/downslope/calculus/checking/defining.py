@@ -1,6 +1,7 @@
 """Adds a definition to the context, and tells a second definition of a name from a step."""
 
 from dataclasses import replace
+from functools import partial
 from typing import TypeGuard
 
 from downslope.calculus.checking import equations
@@ -124,9 +125,14 @@ def defines_again(work: Progress, head: Sym | Apply, opening: Line, line: Line) 
                 return False
     if is_in_doubt:
         work.not_checked(line.formula, Message("check.restated", name=text(head)))
+        work.postponed.append((work.outcomes[-1], context, [opening, line], partial(_restates, work, opening)))
     define(work, head, line, "check.redefined", restates=is_in_doubt or is_total)
     work.chain = [line]
     return True
+
+
+def _restates(work: Progress, opening: Line, context: Context, line: Line) -> Outcome:
+    return work.judge.holds(Claim(opening, line, context, opening)) or Outcome(line.formula, "unreadable")
 
 
 def _totals(work: Progress, head: Sym | Apply, old: Expr, line: Line) -> bool:

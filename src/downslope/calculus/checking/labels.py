@@ -109,7 +109,8 @@ def _true_classes(name: str, both: Expr, claim: Claim) -> dict[str, Standing]:
     """The indices at which a label may have its 1."""
     context, indices = claim.context, set(free_indices(both))
     marked = {text(one.sub[0]) for one, value in context.values.items() if value == ONE and _is_entry_of(one, name)}
-    marked &= both.letters | indices
+    supposed = names_in(*context.conditions)
+    marked &= both.letters | indices | supposed
     is_gone = name not in names_in(claim.later.expr)
     # The i of ∂/∂zᵢ is any class, until the notes single it out.
     general = {index for node in nodes_of(Deriv, claim.opening.expr) for index in node.var.letters}

@@ -103,6 +103,8 @@ class NameExpander(Expander):
             if use.name in (*PREDICTIONS, "y") and self.reading.assumes("product", use.name, formula=text(product)):
                 return self.write(product)
         if isinstance(use, Apply) and isinstance(head := entry.head, Apply):
+            if use.name.startswith(PROBABILITY) and len(use.args) != len(head.args):
+                return self._given_its_sample(use, head)
             takes_a_sample = names_in(*head.args) - {"i"} == {"x"}
             if use.args == (Sym("X"),) and takes_a_sample and "θ" in names_in(self.usual(self.context, head) or ZERO):
                 return Stack("i", None, None, self.write(replace(use, args=(Sym("x", row=(ROW,)),))))
@@ -121,6 +123,15 @@ class NameExpander(Expander):
         if is_one_row and not (is_cost(use.name) or self.open or is_of_all):
             return Stack("i", None, None, with_row(written, ROW))
         return written
+
+    def _given_its_sample(self, use: Apply, head: Apply) -> Expr:
+        """P(y) is short for P(y | x), either in the definition or in its use."""
+        label, *given = use.args
+        if not isinstance(label, Sym) or label.name not in ("y", "Y") or {len(use.args), len(head.args)} != {1, 2}:
+            return super()._name(use)
+        if given:
+            return substitute(super()._name(replace(use, args=(label,))), {Sym("x"): self.write(given[0])})
+        return super()._name(replace(use, args=(label, Sym("x", label.sub, label.row))))
 
     def _undefined(self, use: Sym) -> Expr:
         indexed = self._with_indices(use)

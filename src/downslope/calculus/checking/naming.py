@@ -75,7 +75,7 @@ _OF_ONE_SAMPLE = re.compile(
 _MODEL_CALL = re.compile(
     r"(?<![A-Za-z\\])(?:h(?=_\{?(?:\\theta|θ) *\}? *(?:\\left)?\( *[x{])"
     r"|[fghpqs](?=_\{?[ijkn]\}?\((?:\\theta|\\beta|[θβwz])\))|[fghpruz](?=\((?:\\theta|\\beta|[θβw])\))"
-    r"|[fpsS](?=\((?:\\[a-z]+ *)?\{?[xz]\}?\)_))"
+    r"|[spμ](?='\(\\?\w+\))|P(?=\([xz]_\{?[ijk]\}?\))|[fpsS](?=\((?:\\[a-z]+ *)?\{?[xz]\}?\)_))"
 )
 _DIFFERENTIALS = frozenset(f"d{letter}" for letter in "wbzaWZA")
 _COST_CALL = re.compile(
@@ -191,6 +191,8 @@ class Naming:
     def _name(self, symbol: Sym) -> Expr:
         if symbol.name == "e" and symbol.sub[:1] == (Sym("y"),):
             return self._name(Sym("e_y", symbol.sub[1:]))
+        if symbol.name == ONES.name and _tag(symbol) in ("m", "n", "N"):  # its length
+            return replace(symbol, sub=())
         if symbol.name in ("𝟏_y", "e_y", "onehot_y"):
             return indicator(symbol.sub[0], "=", Sym("y")) if symbol.sub else _ONE_HOT
         if is_cost(symbol.name) and len(symbol.sub) > 1 and (tag := _tag(symbol)).isupper():

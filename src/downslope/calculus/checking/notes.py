@@ -184,8 +184,7 @@ class Notes:
         """A condition is in force until the next, but one that ends a line or a sentence is about the chain before."""
         in_force: tuple[Condition, ...] = ()
         cues: frozenset[str] = frozenset()
-        opening = since = set_on = 0
-        trailed = (0, 0)
+        opening = since = set_on = trailed = 0
         stated = [each for each in self.found if not each.aside or each.formulas[-1].relation]
         last_on = {each.formulas[0].line: each for each in stated if not each.aside or self._condition(each)}
         for statement in stated:
@@ -197,9 +196,9 @@ class Notes:
                 is_last = self._condition(last_on[line])
                 trails = (below == 0 and is_last) or (below is not None and below <= 3 and statement.ends_sentence)
                 if trails and not statement.opens_sentence:
-                    if trailed != (opening, line):  # "… when i = j, and −pᵢpⱼ when i ≠ j"
-                        self.conditions[opening:] = [(condition,)] * len(self.conditions[opening:])
-                    trailed = opening, line
+                    start = max(opening, trailed)  # "… when i = j, and −pᵢpⱼ when i ≠ j"
+                    self.conditions[start:] = [(condition,)] * len(self.conditions[start:])
+                    trailed = len(self.conditions)
                     in_force = in_force if condition in in_force else ()
                 else:
                     beside = in_force if (since, set_on) == (len(self.statements), line) else ()  # i = k, l ≠ j

@@ -32,7 +32,7 @@ _NEVER_MATHS = re.compile(
     r"|(?:^|(?<=\s))#[^\n$]*|^[ ]*(?:>[ ]*)+|^[ >]*```[^\n]*|^[ ]*[-=*_]{3,}[ ]*$|https?://\S+"
     r"|</?(?:a|b|i|p|br|hr|em|div|img|span|font|center|strong|h[1-6]|[ou]l|li|t[dhr]|table|details|summary|blockquote)"
     r"(?: +[a-z-]+ ?=[^<>\n]*| */)?>|!\[[^\]\n]*\]\([^)\n]*\)|(?<=\])\((?=[^()\n]*(?:\.[a-z]{2,4}\b|%))[^()\n\\]*\)"
-    rf"|==(?=\S)(?=[^=\n$]*[{_CHINESE}])[^=\n$]*==|\{{:[^{{}}\n]*\}}|^\.\. math::|:math:",
+    rf"|==(?=\S)(?=[^=\n$]*[{_CHINESE}])[^=\n$]*==|(?<!_)\{{:[^{{}}\n]*\}}|^\.\. math::|:math:",
     re.DOTALL | re.MULTILINE,
 )
 _STYLE = re.compile(
@@ -76,6 +76,8 @@ _DELIMITED = re.compile(
     re.DOTALL,
 )
 _DOT_FOR_TIMES = re.compile(r"(?<=[})])\.(?= +\d)")
+_UNFINISHED = re.compile(r"\)\s*\\, *\n|\\sum[^=\n]*\{(\\partial [^{}]+)\} *\n *\\frac\{\1\}")
+"""A line's end in a product: after a thin space, or between two factors of the chain rule."""
 _INLINE = ("parens", "dollar")
 _LAYOUT = re.compile(r"\"|(?<!\\)&|\$|\{\}(?= *=)")
 _CELL = re.compile(rf"(?<![\\A-Za-z_^])\{{((?:\\.|[^{{}}\\]|{BRACED})*+)\}}")  # as converters brace a whole equation
@@ -316,6 +318,7 @@ def _join_lines(display: str, is_aligned: bool) -> str:
         is_open = statement.count("{") > statement.count("}") or statement.count(r"\left") > statement.count(r"\right")
         goes_on = is_open or line.lstrip().startswith(("+", "*", "{", "}", ")", r"\cdot", r"\times", r"\right"))
         goes_on |= line.lstrip().startswith("-") and not has_relation(line)
+        goes_on |= bool(_UNFINISHED.search(f"{statement[-NEARBY:]}\n{line[:NEARBY]}"))
         joined += ("\n" if is_new and not goes_on else "\r") + line
     return joined
 

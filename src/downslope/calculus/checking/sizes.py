@@ -16,12 +16,13 @@ from downslope.calculus.checking.customs import (
     without_row,
 )
 from downslope.calculus.checking.readings import Reading, Standing
-from downslope.calculus.expression.names import free_indices, limit_names, substitute, symbols
+from downslope.calculus.expression.names import PARAMETER_LETTERS, free_indices, limit_names, substitute, symbols
 from downslope.calculus.expression.printing import text
 from downslope.calculus.expression.tree import (
     ONE,
     ZERO,
     Add,
+    Apply,
     Deriv,
     Expr,
     Mul,
@@ -136,7 +137,11 @@ def assume_sizes(comparison: Comparison, claim: Claim, reading: Reading) -> None
     before, after = names_in(comparison.first), names_in(comparison.second)
     _assume_bias(comparison, claim, reading)
     is_stacked = "X" in before | after or contains(comparison.both, Transpose)
-    if is_stacked and _last_entry(comparison.both, PARAMETERS) == ONE and reading.assumes("one_feature"):
+    numbers = {each.sub for each in nodes_of(Sym, comparison.both) if each.name in PARAMETERS and each.sub}
+    by_any = {node.var.children for node in nodes_of(Deriv, comparison.both)} & {(Sym("j"),)}
+    has_no_model = not all(map(claim.context.find, nodes_of(Apply, claim.later.expr)))
+    is_a_line = numbers - by_any == {(ZERO,), (ONE,)} or (numbers == {(ONE,)} and has_no_model)
+    if (is_stacked or by_any) and is_a_line and reading.assumes("one_feature"):
         comparison.change(_as_first_feature)
         comparison.points["given"] = {("x", 0): Fraction(1)}
 
@@ -148,6 +153,9 @@ def _assume_bias(comparison: Comparison, claim: Claim, reading: Reading) -> None
     renamed: dict[Expr, Expr] = {
         part: whole for whole, part in joined if whole != part and whole.name in before | after
     }
+    match sorted((before - after) & {*PARAMETER_LETTERS}), sorted((after - before) & {*PARAMETER_LETTERS}):
+        case [part], [whole] if "b" in before - after:  # wᵀx + b = θᵀx
+            renamed[Sym(part)] = Sym(whole)
     is_marked = bool(_MARKED_X.search(claim.later.formula.text)) and not _MARKED_X.search(claim.earlier.formula.text)
     biases = [Sym("b"), *(Sym(name, (ZERO,)) for name in sorted(before & PARAMETERS) if is_marked)]
     used = [set(nodes_of(Sym, side)) for side in (comparison.first, comparison.second)]
@@ -169,7 +177,12 @@ def _counted_by(total: Sum) -> set[str]:
 
 def _as_first_feature(expr: Expr) -> Expr:
     """The x of w₀ + w₁x, and of any formula that has no vectors."""
-    if isinstance(expr, Sym) and expr.name == "x" and len(expr.indices) < 2 and expr.sub[:1] != (ONE,):
+    if (
+        isinstance(expr, Sym)
+        and expr.name == "x"
+        and len(expr.indices) < 2
+        and expr.sub[:1] not in ((ONE,), (Sym("j"),))
+    ):
         return Sym("x", (ONE,), expr.indices)
     is_dot_product = isinstance(expr, Mul) and any(
         isinstance(each, Transpose) and each.arg.letters & PARAMETERS and isinstance(each.arg, Sym)

@@ -52,7 +52,7 @@ _CUES = {
     r"|stochastic|\bSGD\b|(?:一|单|每)[个组条]?(?:训练)?(?:样本|数据|样例)|随机梯度",
     "zero": r"\b(?:set|setting|equat\w+|equals?)\b[^.\n]{0,80}(?:zero|\b0\b)"
     r"|(?:为|等于|置|取|(?:导数?|梯度) ?=) ?\$?(?:零|0(?![\d.]))"
-    r"|令[^。\n]{0,20}(?:partial|nabla|[∂∇'])[^。\n]{0,60}= ?0(?![\d.])"
+    r"|令[^。\n]{0,20}(?:partial|nabla|prime|[∂∇'])[^。\n]{0,60}= ?0(?![\d.])"
     r"|is zero|first.order condition|normal equation|正规方程",
     "one_hot": r"one.?hot|独热|true (?:class|label)|correct class|真实类别|正确类别",
     "softmax": r"softmax",

@@ -14,6 +14,7 @@ from downslope.calculus.checking.customs import (
     SHARES,
     VARIANCE,
     count_logarithms,
+    has_product,
     is_cost,
     is_exponential,
     is_logarithm,
@@ -65,7 +66,7 @@ _LISTING = re.compile(
 )
 _USUAL_FUNCTIONS = (*SHARES, "g", "φ", "ϕ")
 _WORD = re.compile("[A-Za-z]{4,}")
-_SET_AS_WORDS, _WORDS = re.compile(r"\\text|[\u3400-\u9fff]"), re.compile(r".*(?:[a-z]{4}|[\u3400-\u9fff]).*")
+_SET_AS_WORDS, _WORDS = re.compile(r"\\text|[\u3400-\u9fff]"), re.compile(r".*(?:[A-Za-z][a-z]{3}|[\u3400-\u9fff]).*")
 
 
 def states_something(work: Progress, opening: Line, formula: Formula, is_last: bool) -> bool:
@@ -130,6 +131,8 @@ def states_something(work: Progress, opening: Line, formula: Formula, is_last: b
         return _gives_value(work, head, line)
     elif context.find(head):
         return defines_again(work, head, opening, line)
+    elif head in walk(line.expr) and work.holds(opening, line):  # A = (A + Aᵀ)/2 + (A − Aᵀ)/2
+        return False
     elif meant := _meant_by(head, line.expr, context, work.statement.cues):
         work.note(formula, Message("calculus.read_as", written=text(head), meaning=text(meant)))
         work.state(meanings=(*context.meanings, Meaning(head, line.with_tree(meant))))
@@ -322,7 +325,8 @@ def _has_placeholder(work: Progress, earlier: Line, later: Line) -> bool:
     unknown: list[Sym | Apply] = [each for each in functions if is_cost(each.name) or each.name not in _USUAL_FUNCTIONS]
     unknown += [use for use in gone if use.name in ("e", "ε") and use.children]
     is_given = (work.context.find(use) or work.notes.is_defined_somewhere(use) for use in unknown)
-    return not contains(earlier.expr, Deriv) and not all(is_given)
+    is_of_all_rows = getattr(earlier.expr, "name", "") == PROBABILITY and has_product(later.expr)  # P(y | x) = Π …
+    return is_of_all_rows or not (contains(earlier.expr, Deriv) or all(is_given))
 
 
 def _log_odds_of(expr: Expr) -> Expr | None:

@@ -40,6 +40,14 @@ _TABLE = (
     (r"(?<=\\sigma)\{(\([^(){}]*\))\}", r"\1"),
     (r"\\(?:text|mathrm|operatorname)\{(rank|dim|det)\}(\()", r"\1\2"),
     (r"\\Bbb +(?=[JL])", ""),
+    (r"(?<=[1}]_)\{\[([^\[\]=\n]*=[^\[\]\n]*)\]\}", r"{\1}"),
+    (r"\\mathrm\{([pP])\}(?=(?:\\left)?\()", r"\1"),
+    (r"(?<=[pP]\(y) *:", ";"),
+    (r"\\mathbb(?=\{\\?[a-z])", r"\\mathbf"),
+    (r"(?<=\^)\\mathrm(?=\{-1\})", ""),
+    (r"(?<=\\left)\\lbrace(?=\s*\\begin)", r"\\{"),
+    (r"_\{ *(?:: *, *(\w)|(\w) *, *:) *\}", r"_\1\2"),  # a column or a row
+    (rf"\{{(\\underset *{BRACED} *\{{\\operatorname *\{{m(?:in|ax)\}}\}})\}}", r"\1"),
     (r"(?<![A-Za-z])L(og|n)(?=\()", r"l\1"),
     (r"(?<=[apz}]_)\{(?:\\text\{)?(?:correct|target)\}?(?<![a-z])", "c"),
     (r"= *(?:\\[lc]?dots|\.{3}|…) *(?=(?:\\\\)?\s*&? *:?=)", ""),  # steps that are left out
@@ -230,7 +238,7 @@ class Habits:
         text = _PRIMED_INDEX.sub(lambda at: spare.ljust(len(at[0])), text)
         text = _LOST_CARET.sub("^", _HALF_A_DERIVATIVE.sub(r"\\frac{d\1}{d\2}", text))
         text = re.sub(r"(\\d?frac\{) *-(?= *\\partial)", lambda at: ("(-1)" if at.start() else "-") + at[1], text)
-        text = re.sub(r"(?<=[θβ])_(ridge|[Oo][Ll][Ss]|hat|new|old)\b", r"_{\1}", text)
+        text = re.sub(r"(?<=[θβ\u0302])_(ridge|[Oo][Ll][Ss]|hat|new|old)\b", r"_{\1}", text)
         text = re.sub(r"(?<=-) *\\max_\{?([ijk])\}? *(\()?([a-z])_\1(?(2)\))", r" max(\3)", text)
         for name in self.named_sums:
             text = re.sub(rf"\\Sigma_(?:{name}|\{{{name}\}})", f"`Σ{name}`", text)

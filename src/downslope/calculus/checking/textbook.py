@@ -161,9 +161,11 @@ class Textbook:
         by = [node.var for node in self.slopes if is_weights(node.var)]
         defined = {head.name for head, _, _ in self.context.meanings}
         for model in self._outputs(self.lacking) if self.lacking else [{}]:
-            scores = {score.name for score in _scores([*under, *model.values()]) if not score.row} - defined - DATA
-            if len(scores) == 1 and any(var.children for var in by):
-                yield model | {Sym(scores.pop(), (_CLASS,)): self._class_score()}
+            entries = (each for each in _scores([*under, *model.values()]) if each.name not in defined | DATA)
+            scores = {(each.name, len(each.indices) > 1) for each in entries}
+            for name, has_row in scores if len(scores) == 1 and any(var.children for var in by) else ():
+                score = Sym(name, (_CLASS,), (ROW,) if has_row else ())
+                yield model | {score: _in_row(self._class_score()) if has_row else self._class_score()}
             lacks_score = (self.is_about_weights or by) and "z" in names_in(*under, *model.values()) - defined
             yield {Sym("z"): self._linear()} | model if lacks_score else model
 

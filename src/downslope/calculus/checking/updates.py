@@ -49,9 +49,12 @@ _AGES = ("new", "next", "old")
 
 def as_update(head: Expr, line: Line, context: Context) -> tuple[Sym, Line] | None:
     """The variable and its new value, if that is made from the old: w := w − …, w_new = w − …, w_{t+1} = w_t − …."""
-    clocks = {
-        part for index in getattr(head, "indices", ()) if isinstance(index, Add) for part in (index, index.terms[0])
-    }
+    indices = getattr(head, "indices", ())
+    clocks = {part for index in indices if isinstance(index, Add) for part in (index, index.terms[0])}
+    if indices == (ONE,) and any(
+        node.var == Sym(getattr(head, "name", "")) for node in nodes_of(Deriv, line.expr)
+    ):  # w₁ = w₀ − …
+        clocks = {ZERO, ONE}
 
     def is_time(index: Expr) -> bool:
         return index in clocks or any(age in text(index).replace(" · ", "") for age in _AGES)

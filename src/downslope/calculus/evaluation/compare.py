@@ -207,6 +207,7 @@ class _Counts:
         # The j of "1 if i = j" is an index too, though it subscripts nothing.
         paired = (each.letters for each in nodes_of(Condition, both) if each.signs in "=≠" and each.letters & {*free})
         free += sorted(set().union(*paired) & both.letters & INDEX_LETTERS - {*free, "m", "n"})
+        free += compared & both.letters & {"c"} - {*free}  # the true class of a one-hot label
         by = {name for node in nodes_of(Deriv, both) for name in free_indices(node.var)}
         sizes = list(dict.fromkeys([*limit_names(both), *(name for name in free if name in {"m", "n"} - by)]))
         # k counts the classes in Σ₁ᵏ, and is one of them where another sum goes on from it.

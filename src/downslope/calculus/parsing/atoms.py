@@ -243,6 +243,8 @@ class Atoms:
                 return Transpose(arg)
             case "logsumexp", [Sym() as scores]:
                 return Call("log", Sum("k", None, None, Call("exp", replace(scores, sub=(*scores.sub, Sym("k"))))))
+            case "softplus", [arg]:
+                return Call("log", Add((ONE, Call("exp", arg))))
             case "square", [arg]:
                 return Pow(arg, TWO)
             case "max", [left, right]:

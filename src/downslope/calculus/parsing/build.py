@@ -129,6 +129,7 @@ class Builder:
             names = [token.value for token in inside(after.atom) if isinstance(token.value, Sym)]
             # h(1 − h) is a product, whatever h is.
             bare_again = Sym(symbol.name) in names and sum(token == "(" for token in inside(after.atom)) == 1
+            bare_again |= bool(symbol.row) and Sym(symbol.name) in names
             if (own or likely or len(after.atom.children) > 2) and not bare_again:
                 queue.popleft()
                 label = ",".join(map(printing.text, symbol.sub))

@@ -76,7 +76,7 @@ _TWO_BARS = re.compile(r"\|(?:\\left|\\right)?\||\\vert\s*\\vert(?![A-Za-z])")
 _TRANSPOSED_ROW = re.compile(rf"(\^\{{\s*\(\w\))\s*(?:\^?{_T}|\^?\{{{_T}\}})\s*\}}")
 _MATRIX_FUNCTION = re.compile(
     r"(?:(?:np|numpy|torch)\.(?:linalg\.)?|\\(?:operatorname|mathrm|text)\s*\{|\\)?"
-    r"(?P<name>[tT]r(?:ace)?|diag|p?inv|solve|norm|dot|matmul|multiply|outer|transpose|mean|logsumexp|[sS]oftmax|eye|square|max(?:imum)?)"
+    r"(?P<name>[tT]r(?:ace)?|diag|p?inv|solve|norm|dot|matmul|multiply|outer|transpose|mean|logsumexp|[sS]oft(?:max|plus)|eye|square|max(?:imum)?)"
     r"(?:(?<=[a-z])\}|(?![a-z]))(?=\s*(?:\\left)?[(\[]|(?<=tr)\s*(?:\\[,; ]\s*)?[A-Z\\]|(?<=tr\})(?!\s*[_^]))"
 )
 _MEAN = re.compile(r"\\(?:overline|bar)(?=\{[xyXY](?:[ xyXY]*[xyXY]|\^\{?2\}?)\})")

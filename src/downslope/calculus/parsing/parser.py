@@ -142,7 +142,7 @@ def _without_words(cases: str) -> str:
 
 def _rows(bare: str, whole: re.Match[str]) -> Iterator[tuple[re.Match[str], re.Match[str] | None]]:
     """Each, with the gap between its value and its condition."""
-    for row in (row for row in _ROW.finditer(bare, *whole.span(1)) if (row["case"] or "").strip()):
+    for row in (row for row in _ROW.finditer(bare, *whole.span(1)) if (row["case"] or "").strip(" &\r\n")):
         yield row, _BETWEEN.search(bare, row.end() - len(row[0].lstrip(" &\r\n")), row.end())
 
 

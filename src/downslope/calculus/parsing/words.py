@@ -46,7 +46,8 @@ _FONT = re.compile(
     r"|(?:\||\\vert|\\mid)\s*_\{(?:(?:[^{}=]|\{[^{}]*\})*=\s*[^\d\s-]|(?=\s*\\hat))(?:[^{}]|\{[^{}]*\})*\}"
 )
 _WIDE_ACCENT = re.compile(
-    r"(\\(?:wide)?(?:hat|bar|tilde|overline))\s*\{\s*(?:\{\s*(\\?[^\W\d_]+)\s*\}|(\\?[^\W\d_]+))\s*(_\w|_\{\w+\})?\s*\}"
+    r"(\\(?:wide)?(?:hat|bar|tilde|overline))\s*\{\s*(?:\{\s*(\\?[^\W\d_]+)\s*\}|(\\?[^\W\d_]+))"
+    r"\s*((?:_\w|_\{\w+\}|\^\{\(\w\)\})*)\s*\}"
 )
 
 
@@ -79,7 +80,7 @@ class Cursor:
             chars[found.start() : at] = " " * len(found["command"])
         plain = _SCRIPT_LETTER.sub(lambda found: found[1].rjust(len(found[0])), "".join(chars))
         plain = _FONT.sub(lambda found: " " * len(found[0]), plain)
-        self.text = _WIDE_ACCENT.sub(lambda at: f"{at[1]}{{{at[2] or at[3]}}}{at[4] or ''}".ljust(len(at[0])), plain)
+        self.text = _WIDE_ACCENT.sub(lambda at: f"{at[1]}{{{at[2] or at[3]}}}{at[4]}".ljust(len(at[0])), plain)
 
     def error(self, key: str, position: int | None = None, **values: object) -> ParseError:
         return parse_error(self.original, self.at if position is None else position, key, **values)
@@ -181,7 +182,9 @@ class Words:
                 self._letter(GREEK[found[1]], len(found[0]), spelling=found[1])
             elif found[1] in SPELLINGS:
                 self.function(found[1], len(found[0]))
-            elif found[1] in ("mathrm", "mathsf", "mathit") and self.cursor.ahead(_GROUP_NEXT, len(found[0])):
+            elif found[1] in ("mathrm", "mathsf", "mathit", "operatorname") and self.cursor.ahead(
+                _GROUP_NEXT, len(found[0])
+            ):
                 self.cursor.at = found.end()
             elif found[1] in ("top", "intercal"):
                 self._name("T", len(found[0]))

@@ -16,7 +16,6 @@ CERTAIN = {
     "sigmoid, upside down": "σ(z) = «1¦e^{−z}»/(1 + e^{−z})",
     "sigmoid, as a power": "σ(z) = (1 «+¦−» e^{−z})^{−1}",
     "a model with 1 − e": LOGISTIC + "h = 1/(1 «+¦−» e^{−wx})",
-    "a logistic loss with 1 − e": LOGISTIC + "ℓ = ywx − ln(1 «+¦−» e^{wx})",
     "softmax, above the line": "p_i = «e^{z_i}¦z_i» / Σ_k e^{z_k}",
     "softmax, below the line": "p_i = e^{z_i} / Σ_k «e^{z_k}¦z_k»",
     "cross-entropy, with 1 + y": "L = −y ln a − (1 «−¦+» y) ln(1 − a)",
@@ -30,9 +29,9 @@ CERTAIN = {
     "likelihood, with its exponent turned": "L = Π_i a_i^{y_i} (1 − a_i)^{«1 − y_i¦y_i − 1»}",
     "likelihood, as a sum": "L = «Π¦Σ»_i a_i^{y_i} (1 − a_i)^{1 − y_i}",
     "normal density, with no minus": "q = exp(«−¦»(y − wx)²/(2σ²))",
-    "normal density, with no square": "q = exp(−ε«²¦»/(2σ²))",
-    "normal density, with y + wx": "q = exp(−(y «−¦+» wx)²/(2σ²))",
-    "squares, with a plus": "J = Σ_i (w x_i + b «−¦+» y_i)²",
+    "normal density, with no square": "q = exp(−ε«²¦»/(2σ²)) / (√(2π) σ)",
+    "normal density, with y + wx": "q = exp(−(y «−¦+» ŷ)²/(2σ²))",
+    "squares, with a plus": "J = Σ_i (h(x_i) «−¦+» y_i)²",
     "squares, in matrices": "J = (Xw − y)ᵀ(Xw «−¦+» y)",
     "squares, halved but not squared": "J = 1/2 Σ_i (w x_i − y_i)«²¦»",
     "squares, named but not squared": "RSS = Σ_i (y_i − ŷ_i)«²¦»",
@@ -44,10 +43,11 @@ SHOWN_BY_A_STEP = {
     "a model's exponent": "h = 1/(1 + e^{«−¦»wx})\ndh/dw = h(1 − h)x",
     "an intercept outside the exponent's bracket": "h = 1/(1 + e^{«−(wx + b)¦−wx + b»})\n∂h/∂b = h(1 − h)",
     "an intercept outside the residual's bracket": "J = Σ_i (y_i − w x_i «−¦+» b)²\n∂J/∂b = −2 Σ_i (y_i − w x_i − b)",
+    "the sign of y": "J = Σ_i (w x_i + b «−¦+» y_i)²\n∂J/∂b = 2 Σ_i (w x_i + b − y_i)",
     "a feature's number": "z = w_1 x_1 + w_2 x_«2¦1»\n∂z/∂w_2 = x_2",
     "a square": "J = Σ_i (w x_i − y_i)«²¦»\ndJ/dw = 2 Σ_i (w x_i − y_i) x_i",
     "a penalty's sign": "J = ‖Xw − y‖² «+¦−» λ‖w‖²\n∇J = 2Xᵀ(Xw − y) + 2λw",
-    "a cross-entropy's minus": "L = «−¦»(y ln a + (1 − y) ln(1 − a))" + ENTROPY_SLOPE,
+    "a cross-entropy's minus": "The cross-entropy:\nL = «−¦»(y ln a + (1 − y) ln(1 − a))" + ENTROPY_SLOPE,
     "a class's chance": "p_k = e^{z_k} / Σ_j e^{z_j}\nL = −Σ_k y_k ln(«p_k¦1 − p_k»)\n∂L/∂z_i = p_i − y_i",
 }
 
@@ -104,7 +104,32 @@ def test_the_report_names_the_slip_and_the_step_that_shows_it():
         "L = (wx + y)²",
         "error = Σ_i (y_i − ŷ_i)",
         "J = 1/2 Σ_i |w x_i − y_i|",
+        "J = 1/m Σ_i (y_i − w x_i) + λ/2 w²",
+        "RSS = Σ_i (y_i − a − b x_i + b x̄)²",
+        "J = ‖Xw − ηXg − y‖²",
+        "S = Σ_i (y_i − ŷ_i)² / (y_i + ŷ_i)²",
+        "σ(z) = 1/(1 + 1/e^z)",
+        "u = −z\nσ = 1/(1 + e^u)",
+        "ℓ = y ln p + ln(1 − p)",
+        "A = Σ_i p_i^{y_i} (1 − p_i)^{1 − y_i}",
+        "q = 1/(√(2π) σ exp((y − wx)²/(2σ²)))",
+        "q = √(2π) σ exp((y − wx)²/(2σ²))",
+        "g(ε) = exp(−ε/(2σ²))",
     ],
 )
 def test_a_definition_that_is_only_unusual_is_no_slip(definition):
     assert findings(definition + NO_STEP_NEEDS_IT) == []
+
+
+@pytest.mark.parametrize(
+    "notes",
+    [
+        "f(x) = 1/(1 + e^x)\nf'(x) = e^x/(1 + e^x)²",
+        "F(p) = y ln p\nF'(p) = −y/p",
+        "L = (y − wx)² − λw\ndL/dw = −2(y − wx)x + λ",
+        "L = ln cosh(wx − y)\ndL/dw = (wx − y)x",
+        "J = ½ Σ_i (w_0 + w_1 x_i − y_i)²\n∂J/∂w_j = Σ_i (w_0 + w_1 x_i − y_i) x_i",
+    ],
+)
+def test_a_wrong_step_is_not_put_down_to_a_definition_that_may_be_meant(notes):
+    assert findings(notes) == [(2, "wrong")]

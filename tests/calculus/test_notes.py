@@ -133,6 +133,14 @@ def test_a_failure_that_no_small_slip_explains_is_neither_wrong_nor_passed(notes
         ("∂ ln p_j/∂z_j = p_j", "pⱼ should be 1 − pⱼ"),
         ("If i ≠ j: ∂ ln p_j/∂z_i = −p_j", "pⱼ should be pᵢ"),
         ("∂ ln p_j/∂z_j = −p_j", "term is lost: 1"),
+        ("∂p_j/∂z_j = z_j (1 − z_j)", "Each zⱼ should be pⱼ"),
+        ("∂/∂w Σ_i (w x_i − y_i)² = 2 (Σ_i (w x_i − y_i)) (Σ_i x_i)", "should be 2 Σᵢ (w · xᵢ − yᵢ)xᵢ"),
+        ("∂/∂w_j Σ_k w_k x_{ik} = Σ_k x_{ik}", "should be x_{i,j}"),
+        ("Σ_i ln((1 − a_i)^{y_i}) = Σ_i y_i (1 − ln a_i)", "should be ln(1 − aᵢ)"),
+        ("Σ_i ln(a_i^{y_i} b_i^{1 − y_i}) = Σ_i ((1 − y_i) ln a_i + y_i ln b_i)", "have changed places"),
+        ("L = ln p_j\n∂L/∂z_j = ∂L/∂p_j + ∂p_j/∂z_j", "should be ∂L/∂pⱼ · ∂pⱼ/∂zⱼ"),
+        ("J = ‖Xw − y‖²\nSet ∇J = 0.\nXᵀXw = y", "A factor is missing: Xᵀ"),
+        ("Σ_i y_i/a_i · a_i = Σ_i y_i\ny/a − 1/b\n= y/a − 1/b\n= (y − 1)/(a − b)", "does not equal"),
     ],
 )
 def test_the_repair_that_shows_a_step_wrong_is_named(step, told):
@@ -356,6 +364,8 @@ def test_equations_that_cannot_be_solved_get_a_report(notes):
         "Σ_j (y_j − μ) = 1 − nμ",
         "J = ‖y − Xβ‖² + λ‖β‖²\nSet the gradient to zero.\n$β_{LS} = (XᵀX − λI)⁻¹Xᵀy$",
         r"$\frac{\partial J}{\partial w} = (h(\dots) - y) x$",
+        "J = (wᵀx + b − y)² + λwᵀw\n= (θᵀx − y)² + λθᵀθ",
+        SOFTMAX + "L = −ln p_c\n∂p_i/∂z_i = p_i(1 − p_i)\n∂L/∂z_i = p_i − y_i\n= p_i − 2y_i",
         "z = Wx\np = softmax(z)\nL = −yᵀ ln p\n∂L/∂W = (p − y)ᵀx",
     ],
 )
@@ -391,6 +401,7 @@ def test_the_example_for_a_cross_entropy_has_a_label_of_0_or_1():
         r"$\frac{d}{dx} x^2 = 2x$, and $if \space h > 0, y = 1 \\ else \space y = 0$",
         "XᵀX = I\nJ = ‖y − Xw‖² + λ‖w‖²\n∇J = 2Xᵀ(Xw − y) + 2λw = 2XᵀXw − 2Xᵀy + 2λw = 0\n"
         "w = (XᵀX + λI)⁻¹Xᵀy\nw = 1/(1 + λ) · I Xᵀy",
+        "dp/dt = p(1 + p)\nd²p/dt² = (1 + 2p) dp/dt",
         "Σ_i y_i (x_1 − x_i)^{−1/2}\n= Σ_i y_i / √(x_1 − x_i)",
         r"$\frac{\partial}{\partial w}(y^2) + 3w = 3w$",
     ],

@@ -196,10 +196,12 @@ def _unstated_cases(comparison: Comparison, context: Context) -> list[Condition]
     first, second, both = comparison.first, comparison.second, comparison.both
     letters = sorted(set(free_indices(both)) & set("ijklcst"))
     label = next((index for symbol in nodes_of(Sym, both) for index in symbol.sub if is_true_class(index)), None)
-    if label and (others := [Sym(each) for each in letters if each not in label.letters]):
-        has_labels = any(each.name == "y" and each.sub and each != label for each, _ in symbols(second))
-        if not (has_labels or contains(second, Cases)):
-            return [Condition((others[0], label), "≠")]
+    has_labels = any(each.name == "y" and each.sub and each != label for each, _ in symbols(second))
+    others = [Sym(each) for each in letters if label and each not in label.letters]
+    if label and others and not (has_labels or contains(second, Cases)):
+        return [Condition((others[0], label), "≠")]
+    if has_labels and "c" in letters:  # a line with yᵢ in it is about the true class too
+        return []
     if len(letters) != 2 or any(symbol.row for symbol in nodes_of(Sym, both)) or escaped_index(first, second):
         return []
     has_cases = any(each.letters == set(letters) for node in nodes_of(Cases, second) for each in node.conditions)

@@ -40,7 +40,8 @@ from downslope.calculus.expression.tree import (
 )
 
 PARAMETERS = frozenset((*PARAMETER_LETTERS, "b"))
-DATA = frozenset("xyXYt")
+LABELS = frozenset("yYt")
+DATA = LABELS | {"x", "X"}
 LIKELIHOODS = frozenset(("ℓ", "l", "L", "ll", "LL"))
 _COSTS = {*"JLECFQRSℓl", "ll", "error", "mse", "sse", "rss", "ssr", "nll", "ce", "bce", "objective"}
 _COST_WORD = re.compile("(?i)loss|cost|entropy|损失|代价")
@@ -89,7 +90,7 @@ def moment_of(use: Sym | Apply) -> str:
 def is_of_label(condition: Condition) -> bool:
     """As y = 1 is."""
     left, right = condition.sides[0], condition.sides[-1]
-    return condition.signs == "=" and isinstance(left, Sym) and left.name in ("y", "Y", "t") and right in (ZERO, ONE)
+    return condition.signs == "=" and isinstance(left, Sym) and left.name in LABELS and right in (ZERO, ONE)
 
 
 def is_true_class(expr: Expr) -> bool:

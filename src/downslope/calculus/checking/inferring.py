@@ -19,10 +19,10 @@ from downslope.calculus.checking.customs import (
     names_in,
 )
 from downslope.calculus.checking.equations import with_cost
-from downslope.calculus.checking.expanding import names_under, written_out
+from downslope.calculus.checking.expanding import written_out
 from downslope.calculus.checking.findings import Outcome
 from downslope.calculus.checking.mistyping import despite_a_near_miss
-from downslope.calculus.checking.near_misses import is_usual_cost
+from downslope.calculus.checking.near_misses import is_garbled_cost
 from downslope.calculus.checking.progress import Judging, Progress
 from downslope.calculus.checking.readings import Line
 from downslope.calculus.checking.slips import other_signs
@@ -47,6 +47,7 @@ from downslope.calculus.expression.tree import (
     Sym,
     contains,
     nodes_of,
+    walk,
 )
 from downslope.messages import Message
 
@@ -104,11 +105,10 @@ def despite_undefined_names(work: Progress, lines: list[Line], judge: Judging) -
 def _wrong_for_every_guess(work: Progress, lines: list[Line], judge: Judging) -> Outcome | None:
     """A step that no usual meaning bears out, and that one does once a term has the other sign, has that slip."""
     line, book = lines[-1], Textbook(work.context, work.notes, lines)
-    is_regression = (
-        book.is_about_weights or any(map(cost_of, book.slopes)) or work.context.cues & {"sigmoid", "softmax"}
-    )
-    if not (is_regression or contains(line.expr, (Deriv, Prime))):
-        return None  # outside a regression, dP/dt = P(1 + P) is an equation in its own right
+    is_regression = book.is_about_weights or any(map(cost_of, book.slopes))
+    is_a_rule = len({getattr(node.body, "name", "") for node in walk(line.expr) if isinstance(node, Deriv | Prime)}) > 1
+    if not (is_regression or is_a_rule or work.context.cues & {"sigmoid", "softmax"}):
+        return None  # elsewhere, dP/dt = P(1 + P) is an equation in its own right
     parts = abbreviations(work.context, work.notes, lines[-2].expr, line.expr) if lines[1:] else ()
     chances = (guess for guess in parts if all(name.name.startswith(PROBABILITY) for name in guess))
     guesses = [{}, *islice(chain(chances, book.for_what_is_undefined()), _MAX_LIKELY_GUESSES)]
@@ -134,7 +134,7 @@ def _despite_the_cost(work: Progress, lines: list[Line], judge: Judging, is_open
     head, own, _ = book.own_cost() or Meaning(ANY_COST, None)
     if own is None or work.doubted.count(own) == _MAX_DOUBTS:
         return None
-    is_garbled = not (is_usual_cost(own.expr) or has_product(own.expr) or head.name in work.guessed)
+    is_garbled = is_garbled_cost(own.expr) and not (has_product(own.expr) or head.name in work.guessed)
     if not (is_open or is_garbled):
         return None
     work.doubted.append(own)
@@ -146,15 +146,12 @@ def _despite_the_cost(work: Progress, lines: list[Line], judge: Judging, is_open
         return held if is_open and bool(count_logarithms(own.expr)) == bool(count_logarithms(guess[head])) else None
     usual, guessed = lines[-1].with_tree(guess[head]), _supposing(context, guess, lines[-1])
     compared = work.judge.decide(Claim(usual, own, replace(guessed, equations=()), usual))
-    is_mistyped = compared.slip is not None and compared.slip.key == "check.term_sign"
-    is_mistyped |= is_garbled and compared.slip is not None and compared.slip.key == "check.instead"
-    is_rescaled = compared.slip is not None and compared.slip.key in _RESCALINGS  # by the step, more likely
-    if is_rescaled or (compared.kind == "holds" and not is_open):
+    slip = compared.slip.key if compared.slip else ""
+    is_mistyped = slip == "check.term_sign" or (is_garbled and slip == "check.instead")
+    if slip in _RESCALINGS or (compared.kind == "holds" and not is_open):  # the step has rescaled it, more likely
         return None
     if compared.kind != "holds" and not has_product(own.expr):
-        outlines = {(count_logarithms(each.expr), len(list(nodes_of(Sum, each.expr)))) for each in (own, usual)}
-        is_of_its_parts = names_under(guessed, own.expr) <= names_under(guessed, usual.expr) | INDEX_LETTERS
-        if not (is_garbled and is_of_its_parts) and (len(outlines) > 1 or not (is_open or is_mistyped)):
+        if len({(count_logarithms(each.expr), len(list(nodes_of(Sum, each.expr)))) for each in (own, usual)}) > 1:
             return None
         cause = Message("check.not_as_used", name=text(head), formula=text(usual.expr), line=usual.formula.line)
         work.outcomes.append(Outcome(own.formula, "wrong" if is_mistyped else "unreadable", cause, slip=compared.slip))

@@ -8,6 +8,7 @@ from downslope.calculus.checking.claims import Claim, Comparison
 from downslope.calculus.checking.context import Context
 from downslope.calculus.checking.customs import (
     DATA,
+    LABELS,
     PARAMETERS,
     PREDICTIONS,
     SHARES,
@@ -53,7 +54,7 @@ def assume_labels(comparison: Comparison, claim: Claim, reading: Reading) -> Non
     has_entries = is_index and _one_hot(both, "y", Sym("y")) != both
     if has_entries and reading.assumes("true_class", ("y", "y"), name="y", index="y"):
         comparison.change(lambda expr: _one_hot(expr, "y", Sym("y")))
-    for name in sorted(names & {"y", "t", "Y"}) if _has_classes(both, context) else ():
+    for name in sorted(names & LABELS) if _has_classes(both, context) else ():
         if name not in comparison.totals and reading.assumes("total", name, name=name, total="1"):
             comparison.totals[name.lower()] = Fraction(1)
         for index, standing in _true_classes(name, both, claim).items():

@@ -5,6 +5,8 @@ from dataclasses import replace
 
 from downslope.calculus.checking.claims import Claim
 from downslope.calculus.checking.customs import (
+    ANY_COST,
+    LABELS,
     cross_entropies,
     is_logarithm,
     names_in,
@@ -14,7 +16,7 @@ from downslope.calculus.checking.customs import (
 from downslope.calculus.checking.evidence import misfit_in
 from downslope.calculus.checking.expanding import written_out
 from downslope.calculus.checking.findings import Outcome
-from downslope.calculus.checking.near_misses import is_chance, near_misses
+from downslope.calculus.checking.near_misses import NearMiss, is_chance, near_misses
 from downslope.calculus.checking.progress import Judging, Progress
 from downslope.calculus.checking.readings import Line
 from downslope.calculus.checking.slips import idle_sum
@@ -49,14 +51,13 @@ def as_meant(work: Progress, head: Sym | Apply, line: Line) -> Line:
     if found := idle_sum(meant):
         work.not_checked(line.formula, Message("check.idle_sum", written=text(found[0]), right=text(found[1])))
         meant = swap(meant, *found)
-    mended = _mendings(work, line, meant, head.name) or [meant]
+    misses = list(near_misses(meant, head, work.context.cues))
+    mended = [each.mended(meant) for each in _reported(work, line, misses)] or [meant]
     if mended == [meant] and (verdict := _chances_that_miss_one(work, line) or _misfit(work, line)):
         work.outcomes.append(verdict)
     if mended != [line.expr]:
-        line.trees = {each: [Message("check.read_formula", formula=text(each))] for each in mended} | line.trees
-    work.suspects += [
-        (line, each) for each in near_misses(line.expr, head.name, work.context.cues) if not each.is_certain
-    ]
+        line.trees = _read_as(*mended) | line.trees
+    work.suspects += [(line, each) for each in misses if not each.is_certain]
     return line
 
 
@@ -65,39 +66,43 @@ def report_what_was_never_compared(work: Progress) -> None:
     judged = {each.formula for each in work.outcomes if each.kind in ("holds", "wrong")}
     for formula in (each for statement in work.notes.statements for each in statement.formulas):
         if formula not in judged and (line := work.notes.line(formula)):
-            _mendings(work, line, line.expr, "cost" if formula.is_extreme else "")
+            head = ANY_COST if formula.is_extreme else None
+            _reported(work, line, list(near_misses(line.expr, head, work.context.cues)))
 
 
-def _mendings(work: Progress, line: Line, tree: Expr, name: str) -> list[Expr]:
-    """The ways to mend a slip that is certain, which is reported. Later steps show which is meant."""
-    certain = [each for each in near_misses(tree, name, work.context.cues) if each.is_certain]
-    parses = (each for each in line.trees if cross_entropies(each))
-    if not certain or not all(any(near_misses(each, name, work.context.cues)) for each in parses):
+def _reported(work: Progress, line: Line, misses: list[NearMiss]) -> list[NearMiss]:
+    """The ways to mend the first slip that is certain. Later steps show which of them is meant."""
+    certain = [each for each in misses if each.is_certain]
+    parses = (each for each in line.trees if cross_entropies(each))  # a Σ or a minus may reach over both terms
+    if not certain or not all(any(near_misses(each, None, work.context.cues)) for each in parses if each != line.expr):
         return []
     first = certain[0]
     work.outcomes = [each for each in work.outcomes if each.formula != line.formula or each.kind != "unreadable"]
     work.outcomes.append(Outcome(line.formula, "wrong", Message(f"check.form_{first.form}"), slip=first.slip))
-    return [each.mended(tree) for each in certain if each.written == first.written]
+    return [each for each in certain if each.written == first.written]
 
 
 def despite_a_near_miss(work: Progress, line: Line, judge: Judging, outcome: Outcome) -> Outcome | None:
     """A definition that is nearly the usual one has a slip if a step needs that one, before any has needed its own."""
-    for suspect in list(work.suspects):
-        definition, miss = suspect
-        as_written, usual = definition.trees, miss.mended(definition.expr)
-        definition.trees = {usual: [Message("check.read_formula", formula=text(usual))]}
+    for definition, miss in list(work.suspects):
+        # The line itself changes, since the chain may have it too. A copy of the context has nothing written out yet.
+        as_written, definition.trees = definition.trees, _read_as(miss.mended(definition.expr))
         with work.judge.hastily():
-            again = judge(replace(work.context), line)
-        if again.kind == "holds" != outcome.kind:
+            mended = judge(context := replace(work.context), line)
+        holds_as_written, holds_if_mended = outcome.kind == "holds", mended.kind == "holds"
+        if holds_as_written != holds_if_mended:
+            work.suspects.remove((definition, miss))
+        if holds_if_mended and not holds_as_written:
             cause = Message("check.usual_form", line=line.formula.line)
             work.outcomes.append(Outcome(definition.formula, "wrong", cause, slip=miss.slip))
-            work.suspects.remove(suspect)
-            work.state()
-            return again
+            work.context = context
+            return mended
         definition.trees = as_written
-        if outcome.kind == "holds" != again.kind:
-            work.suspects.remove(suspect)
     return None
+
+
+def _read_as(*trees: Expr) -> dict[Expr, list[Message]]:
+    return {tree: [Message("check.read_formula", formula=text(tree))] for tree in trees}
 
 
 def _with_index_of(head: Sym | Apply, body: Expr) -> Expr:
@@ -139,7 +144,7 @@ def _chances(expr: Expr) -> tuple[Expr, Expr] | None:
     logarithms = {unsigned(weight): call.children[0] for weight, call in products_in(expr) if is_logarithm(call)}
     for found in (powers, logarithms):
         for label, chance in found.items():
-            if getattr(label, "name", "") in ("y", "t") and is_chance(chance) and Add((ONE, Neg(label))) in found:
+            if getattr(label, "name", "") in LABELS and is_chance(chance) and Add((ONE, Neg(label))) in found:
                 return chance, found[Add((ONE, Neg(label)))]
     return None
 

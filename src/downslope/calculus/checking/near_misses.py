@@ -9,24 +9,26 @@ from typing import NamedTuple
 
 from downslope.calculus.checking.customs import (
     DATA,
+    LABELS,
     LIKELIHOODS,
     PARAMETERS,
     PREDICTIONS,
     SHARES,
-    VARIANCE,
     count_logarithms,
     cross_entropies,
     is_cost,
     is_exponential,
     is_logarithm,
+    is_weights,
     names_in,
     products_in,
     unsigned,
 )
-from downslope.calculus.expression.names import free_indices, has_name, substitute
+from downslope.calculus.expression.names import INDEX_LETTERS, free_indices, has_name
 from downslope.calculus.expression.printing import text
 from downslope.calculus.expression.tree import (
     ONE,
+    PI,
     PROBABILITY,
     TWO,
     Add,
@@ -46,7 +48,6 @@ from downslope.calculus.expression.tree import (
     Transpose,
     add,
     contains,
-    mul,
     nodes_of,
     swap,
     walk,
@@ -54,12 +55,9 @@ from downslope.calculus.expression.tree import (
 )
 from downslope.messages import Message
 
-_LABELS = frozenset("yYt")
+_SIGMOIDS = ("σ", "sigmoid", "g", "h", "φ", "ŷ", "a")
+"""Not p or q: some courses give a class the chance 1/(1 + eᶻ)."""
 _SUMS_OF_SQUARES = ("sse", "rss", "ssr", "mse")
-_ONE_PLUS_E = Add((ONE, E))
-_FALLING = [form for bottom in (_ONE_PLUS_E, Add((E, ONE))) for form in (Div(ONE, bottom), Pow(bottom, Neg(ONE)))]
-_RISING = [Div(E, _ONE_PLUS_E), Div(E, Add((E, ONE)))]
-"""The outlines of a sigmoid, with e for the e⁻ᶻ of the first, and for the eᶻ of these."""
 
 
 class NearMiss(NamedTuple):
@@ -78,25 +76,24 @@ class NearMiss(NamedTuple):
         return swap(expr, self.written, self.meant)
 
 
-def near_misses(expr: Expr, name: str, cues: frozenset[str]) -> Iterator[NearMiss]:
-    """`name` is what the formula defines, if anything."""
+def near_misses(expr: Expr, head: Sym | Apply | None, cues: frozenset[str]) -> Iterator[NearMiss]:
+    """`head` is what the formula defines, if anything."""
+    name = head.name if head else ""
     for terms in nodes_of(Add, expr):
-        yield from _one_less_exponential(terms, expr) if "sigmoid" in cues else ()
-        yield from _two_classes(terms)
+        yield from _two_classes(terms, cues)
         yield from _linear_model(terms)
     for product in nodes_of(Mul, expr):
-        yield from _two_classes(product)
-    for total in nodes_of(Sum, expr):
+        yield from _two_classes(product, cues)
+    for total in nodes_of(Sum, expr) if name in LIKELIHOODS or "likelihood" in cues else ():
         yield from _likelihood(total)
     for fraction in nodes_of(Div, expr):
         yield from _softmax(fraction)
-    for power in filter(is_exponential, walk(expr)):
-        yield from _normal_density(power.children[-1])
+    yield from _normal_density(expr)
     if is_cost(name) and not contains(expr, Deriv):
-        yield from _negated_logarithms(expr, name, cues) if count_logarithms(expr) else _squared_error(expr, name)
+        yield from _negated_logarithms(expr, cues) if count_logarithms(expr) else _squared_error(expr, name)
         yield from _penalty(expr)
-    elif name in (*SHARES, "g", "φ", "sigmoid"):
-        yield from _sigmoid(expr, name)
+    elif head and name in _SIGMOIDS and (name in ("σ", "sigmoid") or "sigmoid" in cues or names_in(expr) & PARAMETERS):
+        yield from _sigmoid(expr, head)
 
 
 def is_chance(expr: Expr) -> bool:
@@ -105,42 +102,36 @@ def is_chance(expr: Expr) -> bool:
     return name in (*SHARES, "g", "sigmoid") or name.startswith(PROBABILITY) or is_written_out
 
 
-def is_usual_cost(cost: Expr) -> bool:
-    """At a glance, which spares most steps a search for what their cost should have been."""
-    if not names_in(cost) & _LABELS or any(map(is_exponential, walk(cost))):
-        return True
-    if not count_logarithms(cost):
-        squared = [node.base for node in nodes_of(Pow, cost) if node.exponent == TWO]
-        squared += [right for left, right in products_in(cost) if left == Transpose(right)]
-        return any(_label_in(each.arg if isinstance(each, Norm) else each) for each in squared)
-    pairs = ((weight, call.children[0]) for weight, call in products_in(cost) if is_logarithm(call))
-    pairs = ((weight.arg if isinstance(weight, Transpose) else unsigned(weight), chance) for weight, chance in pairs)
-    y_ln_p = sum(_go_together(y, p) and {*free_indices(p)} <= y.letters for y, p in pairs)
-    return y_ln_p >= count_logarithms(cost) - len(cross_entropies(cost))
+def is_garbled_cost(cost: Expr) -> bool:
+    """Whether it has the makings of a squared error or a cross-entropy, and is neither."""
+    if not names_in(cost) & LABELS or any(map(is_exponential, walk(cost))):
+        return False
+    if not all(map(is_logarithm, nodes_of(Call, cost))):
+        return False
+    if squares := _squares_in(cost):
+        return not (count_logarithms(cost) or any(map(_label_in, squares)))
+    y_ln_p = [(y, p) for y, p in _weighted_logarithms(cost) if {*free_indices(p)} <= y.letters]
+    return len(y_ln_p) < count_logarithms(cost) - len(cross_entropies(cost))
 
 
-def _sigmoid(body: Expr, name: str) -> Iterator[NearMiss]:
-    """Any other fraction of 1 and one exponential. Some courses give the class y = 1 the chance p = 1/(1 + eᶻ)."""
-    powers = {node for node in walk(body) if is_exponential(node)}
-    outline = substitute(body, dict.fromkeys(powers, E))
-    is_bare = not (has_name(outline) or contains(outline, Call)) and set(nodes_of(Num, outline)) == {ONE}
-    is_fraction = isinstance(outline, Div | Pow) and len(list(nodes_of(Add, outline))) == 1
-    if len(powers) == 1 and is_bare and is_fraction and name != "p":
-        scores = _terms(powers.pop().children[-1])
-        if outline not in (_FALLING if all(map(_is_negative, scores)) else _RISING):
-            score = add(_turned(each) if _is_negative(each) else each for each in scores)
-            usual = Div(ONE, Add((ONE, Pow(E, Neg(score)))))
-            yield NearMiss("sigmoid", body, usual, is_certain=name in ("σ", "sigmoid") and not scores[1:])
-
-
-def _one_less_exponential(terms: Add, whole: Expr) -> Iterator[NearMiss]:
-    """In place of the 1 + eᶻ that a sigmoid divides by, and that the logistic loss takes the logarithm of."""
-    power = _rest(terms)
-    if is_exponential(power) and not any(map(is_exponential, walk(power.children[-1]))):
-        places: list[Expr] = [Div(ONE, terms), Div(power, terms), Pow(terms, Neg(ONE))]
-        places += [Call(name, terms) for name in ("log", "ln") if names_in(power) & PARAMETERS]
-        if any(node in places for node in walk(whole)):
-            yield NearMiss("sigmoid", terms, Add((ONE, power)))
+def _sigmoid(body: Expr, head: Sym | Apply) -> Iterator[NearMiss]:
+    """Any other fraction of 1 and one exponential."""
+    match body:
+        case Div(top, Add([one, other])):
+            pass
+        case Pow(Add([one, other]), Neg(Num(1) as top)):
+            pass
+        case _:
+            return
+    term = other if one == ONE else one
+    if ONE not in (one, other) or not is_exponential(power := unsigned(term)) or top not in (ONE, power):
+        return
+    terms = _terms(power.children[-1])
+    score = add(_turned(each) if _is_negative(each) else each for each in terms)
+    if term != power or all(map(_is_negative, terms)) != (top == ONE):
+        is_by_name = head.name in ("σ", "sigmoid") and head.children == (score,)
+        is_no_chance = term != power and bool(names_in(score) & PARAMETERS)
+        yield NearMiss("sigmoid", body, Div(ONE, Add((ONE, Pow(E, Neg(score))))), is_by_name or is_no_chance)
 
 
 def _softmax(fraction: Div) -> Iterator[NearMiss]:
@@ -161,33 +152,51 @@ def _linear_model(terms: Add) -> Iterator[NearMiss]:
             case Mul([Sym(name, [Num() as own]) as weight, Sym("x", [*row, Num() as its]) as x]) if name in PARAMETERS:
                 offsets[term] = None if own == its else Mul((weight, replace(x, sub=(*row, own))))
     odd = [(term, meant) for term, meant in offsets.items() if meant]
-    if len(odd) == 1 < len(offsets):
+    if len(odd) == 1 and len(offsets) > 1:
         yield NearMiss("linear", *odd[0], is_certain=False)
 
 
-def _two_classes(node: Add | Mul) -> Iterator[NearMiss]:
+def _two_classes(node: Add | Mul, cues: frozenset[str]) -> Iterator[NearMiss]:
     """One term of y ln p + (1 − y) ln(1 − p) says what the other should be, as one factor of pʸ(1 − p)¹⁻ʸ does."""
-    parts = node.children
+    parts, form = node.children, "cross_entropy" if isinstance(node, Add) else "bernoulli"
     for at in range(len(parts) - 1):
         for kept, place in ((parts[at], at + 1), (parts[at + 1], at)):
-            match node, unsigned(kept):
-                case Add(), Mul([label, Call("log" | "ln", chance) as call]):
-                    form, partner = "cross_entropy", mul((_rest(label), replace(call, arg=_rest(chance))))
-                case Mul(), Pow(chance, label):
-                    form, partner = "bernoulli", Pow(_rest(chance), _rest(label))
-                case _:
-                    continue
-            meant = Neg(partner) if isinstance(kept, Neg) else partner
-            y, p = (_rest(each) if isinstance(each, Add) else each for each in (label, chance))
+            if not (found := _partner(kept, node)):
+                continue
+            y, p, meant = found
             is_whole = y not in (use for other in (*parts[:at], *parts[at + 2 :]) for use in walk(other))
             garbled = {_turned(meant), swap(meant, _rest(p), _rest(y)), *_garblings(meant)} - {meant}
-            if is_whole and _go_together(y, p) and parts[place] in garbled:
-                yield NearMiss(form, node, with_child(node, place, meant))
+            if is_whole and parts[place] in garbled:
+                # With no 1 ± y, it may be a geometric distribution's.
+                has_both = any(y in map(unsigned, each.terms) for each in nodes_of(Add, *parts[at : at + 2]))
+                is_certain = has_both or not cues.isdisjoint(("entropy", "sigmoid"))
+                yield NearMiss(form, node, with_child(node, place, meant), is_certain)
+
+
+def _partner(part: Expr, whole: Add | Mul) -> tuple[Expr, Expr, Expr] | None:
+    """The label, the chance, and the term or factor for the other class."""
+    partner: Expr
+    match whole, unsigned(part):
+        case Add(), Mul([weight, Call("log" | "ln", share) as call]):
+            partner = Mul((_rest(weight), replace(call, arg=_rest(share))))
+        case Mul(), Pow(share, weight):
+            partner = Pow(_rest(share), _rest(weight))
+        case _:
+            return None
+    label, chance = (_rest(each) if isinstance(each, Add) else each for each in (weight, share))
+    return (label, chance, Neg(partner) if isinstance(part, Neg) else partner) if _go_together(label, chance) else None
+
+
+def _weighted_logarithms(cost: Expr) -> list[tuple[Expr, Expr]]:
+    """The y and the p of each y ln p, or yᵀ ln p."""
+    pairs = ((unsigned(weight), call.children[0]) for weight, call in products_in(cost) if is_logarithm(call))
+    bare = ((weight.arg if isinstance(weight, Transpose) else weight, chance) for weight, chance in pairs)
+    return [pair for pair in bare if _go_together(*pair)]
 
 
 def _go_together(label: Expr, chance: Expr) -> bool:
     """Where the label is t, the chance may be y."""
-    is_label = isinstance(label, Sym) and label.name in _LABELS
+    is_label = isinstance(label, Sym) and label.name in LABELS
     return is_label and (is_chance(chance) or (getattr(label, "name", ""), getattr(chance, "name", "")) == ("t", "y"))
 
 
@@ -212,79 +221,92 @@ def _likelihood(total: Sum) -> Iterator[NearMiss]:
             yield NearMiss("likelihood", total, replace(total, product=False))
 
 
-def _negated_logarithms(cost: Expr, name: str, cues: frozenset[str]) -> Iterator[NearMiss]:
-    """A cross-entropy with no minus sign, where neither its name nor any words make it a likelihood."""
+def _negated_logarithms(cost: Expr, cues: frozenset[str]) -> Iterator[NearMiss]:
+    """A cross-entropy with no minus sign, where no words make it a likelihood."""
     is_signed = _is_negative(cost) or any(map(count_logarithms, nodes_of(Neg, cost)))
-    has_y_ln_p = any(_go_together(y, call.children[0]) for y, call in products_in(cost) if is_logarithm(call))
-    if has_y_ln_p and not is_signed and name not in LIKELIHOODS - {"L"} and cues.isdisjoint(("likelihood", "ascent")):
+    if _weighted_logarithms(cost) and not is_signed and cues & {"entropy", "likelihood", "ascent"} == {"entropy"}:
         yield NearMiss("cross_entropy", cost, Neg(cost), is_certain=False)
 
 
-def _normal_density(exponent: Expr) -> Iterator[NearMiss]:
-    errors = (node for node in walk(exponent) if getattr(node, "name", "") == "ε" or _label_in(node))
-    has_variance = any(each.bottom == Mul((TWO, VARIANCE)) for each in nodes_of(Div, exponent))
-    if has_variance and not isinstance(exponent, Add) and (error := next(errors, None)):
-        if not _is_squared(error, exponent):
-            yield NearMiss("normal", error, Pow(error, TWO))
-        elif not contains(swap(exponent, error, ONE), Neg):
-            yield NearMiss("normal", exponent, Neg(exponent))
-        yield from _signs_of_residual(error, is_certain=True)
+def _normal_density(expr: Expr) -> Iterator[NearMiss]:
+    divisors = [node for each in nodes_of(Div, expr) for node in walk(each.bottom)]
+    for exponent in (node.children[-1] for node in walk(expr) if is_exponential(node) and node not in divisors):
+        match unsigned(exponent):
+            case Div(top, Mul([Num(2), Pow(Sym(), Num(2))])):
+                square = unsigned(top)
+                error = square.base if isinstance(square, Pow) and square.exponent == TWO else square
+                if not (_label_in(error) or (getattr(error, "name", "") == "ε" and PI in walk(expr))):
+                    continue
+                if error == square:
+                    yield NearMiss("normal", error, Pow(error, TWO))
+                elif not _is_negative(exponent) and (PI in divisors or PI not in walk(expr)):  # or it may be 1/p
+                    yield NearMiss("normal", exponent, Neg(exponent))
+                yield from _signs_of_residual(error, is_whole=True)
 
 
 def _squared_error(cost: Expr, name: str) -> Iterator[NearMiss]:
-    for residual in filter(_label_in, nodes_of(Add, cost)):
-        if _is_squared(residual, cost):
-            yield from _signs_of_residual(residual, is_certain=contains(cost, Sum) or "X" in names_in(cost))
-        elif _without_scale(_terms(cost)[0]) == residual and not any(_signs_of_residual(residual, False)):
-            is_halved = any(TWO in (each.bottom, *each.bottom.children[:1]) for each in nodes_of(Div, cost))
-            yield NearMiss("squares", residual, Pow(residual, TWO), is_halved or name.lower() in _SUMS_OF_SQUARES)
-    for node in walk(cost):
-        match node:
-            case Apply("h" | "f", _, [Add([Sym("x") as x, Neg(Sym("y")) as y])]):  # its bracket closes too late
-                yield NearMiss("squares", node, Add((replace(node, args=(x,)), y)))
+    first, *rest = _terms(cost)
+    term = _without_scale(first)
+    for residual in _squares_in(first):
+        is_whole = residual in _squares_in(term) and len(_squares_in(term)) <= 2 and not names_in(*rest) & LABELS
+        yield from _signs_of_residual(residual, is_whole and not contains(term, Div))
+        match residual:
+            case Apply("h" | "f", _, [Add([Sym("x") as x, Neg(Sym("y")) as y])]) if x.indices:  # it closes too late
+                yield NearMiss("squares", residual, Add((replace(residual, args=(x,)), y)))
+    if _label_in(term) and not any(_signs_of_residual(term, is_whole=False)):
+        is_halved = any(TWO in (each.bottom, *each.bottom.children[:1]) for each in nodes_of(Div, first))
+        is_certain = (is_halved and name == "J") or name.lower() in _SUMS_OF_SQUARES
+        yield NearMiss("squares", term, Pow(term, TWO), is_certain)
 
 
-def _signs_of_residual(residual: Expr, is_certain: bool) -> Iterator[NearMiss]:
-    """The model's terms have the other sign than y has. Only an intercept may be meant to be taken away."""
+def _signs_of_residual(residual: Expr, is_whole: bool) -> Iterator[NearMiss]:
+    """The model's terms have the other sign than y has. `is_whole` if the cost has y nowhere else."""
     label, terms = _label_in(residual), residual.children
     if alike := [term for term in terms if label and term != label and _is_negative(term) == _is_negative(label)]:
         turned = [label] if len(alike) == len(terms) - 1 and label != terms[0] else alike
         meant = residual.map(lambda term: _turned(term) if term in turned else term)
-        is_intercept = all(isinstance(bare := unsigned(each), Sym) and bare.name not in PREDICTIONS for each in alike)
-        yield NearMiss("squares", residual, meant, is_certain and not is_intercept)
+        # A line may be fitted as y = −wx, but nobody turns the sign of a prediction or of X.
+        is_prediction = getattr(alike[0], "name", "") in PREDICTIONS or "X" in names_in(alike[0])
+        yield NearMiss("squares", residual, meant, is_whole and is_prediction and len(terms) == 2)
+
+
+def _squares_in(expr: Expr) -> list[Expr]:
+    """The r of each r², ‖r‖² and rᵀr, and both the r and the s of rᵀs."""
+    bases = [node.base for node in nodes_of(Pow, expr) if node.exponent == TWO]
+    pairs = [(left.arg, right) for left, right in products_in(expr) if isinstance(left, Transpose)]
+    bases += [each for pair in pairs if all(isinstance(one, Add) for one in pair) for each in dict.fromkeys(pair)]
+    return [each.arg if isinstance(each, Norm) else each for each in bases]
 
 
 def _label_in(residual: Expr) -> Expr | None:
     """The one term that is what was observed, if the others are a model."""
     terms = residual.terms if isinstance(residual, Add) else ()
-    labels = [term for term in terms if isinstance(y := unsigned(term), Sym) and y.name in _LABELS]
+    labels = [term for term in terms if isinstance(y := unsigned(term), Sym) and y.name in LABELS]
     model = [unsigned(term) for term in terms if term not in labels]
-    if len(labels) != 1 or names_in(*model) & _LABELS or not all(map(has_name, model)):
+    if len(labels) != 1 or names_in(*model) & LABELS or not all(map(has_name, model)):
         return None
     is_prediction = len(model) == 1 and getattr(model[0], "name", "") in PREDICTIONS
     is_weighted = any(names_in(term) & {"x", "X"} and names_in(term) - DATA - {*"ijkn", "x̄"} for term in model)
     return labels[0] if is_prediction or is_weighted else None
 
 
-def _is_squared(residual: Expr, whole: Expr) -> bool:
-    squares: list[Expr] = [node for node in walk(whole) if isinstance(node, Norm | Transpose | Pow)]
-    squares += [right for left, right in products_in(whole) if isinstance(left, Transpose) and _label_in(left.arg)]
-    return any(residual in walk(each) for each in squares)
-
-
 def _penalty(cost: Expr) -> Iterator[NearMiss]:
     """It is added to a loss, though it is taken from a likelihood."""
     first, *rest = _terms(_without_scale(cost))
-    is_loss = _is_negative(first) == bool(count_logarithms(first)) and names_in(first) & _LABELS
+    is_loss = _is_negative(first) == bool(count_logarithms(first)) and names_in(first) & LABELS
     for term in rest if is_loss else ():
-        if isinstance(term, Neg) and "λ" in term.letters and names_in(term) & PARAMETERS and not contains(term, Add):
+        names = names_in(term) - INDEX_LETTERS - {"N"}
+        is_a_size = is_weights(*map(Sym, names - {"λ"})) and contains(term, (Pow, Norm, Transpose))
+        if isinstance(term, Neg) and "λ" in names and is_a_size and not contains(term, Add):  # and no constraint
             yield NearMiss("penalty", term, term.arg, is_certain=False)
 
 
 def _without_scale(cost: Expr) -> Expr:
     """What a mean or a sum is of."""
     match cost:
-        case Sum(body=inner) | Mul([Div() | Num(), inner]) | Div(inner, _):
+        case Sum(body=inner) | Mul([Div() | Num(), inner]):
+            return _without_scale(inner)
+        case Div(inner, count) if names_in(count) <= set("mnN"):
             return _without_scale(inner)
     return cost
 

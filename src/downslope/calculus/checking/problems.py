@@ -1,6 +1,7 @@
 """Finds where notes take up another problem, whose names need not mean what they meant above."""
 
 import re
+import sys
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -87,12 +88,31 @@ class Problem:
         return bool(_names(self.notes.found, self.whole) & (anywhere - here) & set(SHARES))
 
 
+@dataclass
+class _Start:
+    line: int
+    opens_family: bool
+    is_named: bool
+    """Whether a heading names its model, if that is new."""
+    has_cost: bool = False
+
+
 def problems_in(notes: Notes) -> list[Problem]:
-    end = notes.written.count("\n") + 2
-    starts, family_starts, with_costs, announced = [1], [1], {1}, {1}
+    starts, end = _starts(notes), notes.written.count("\n") + 2
+    families = [range(*ends) for ends in pairwise([*(each.line for each in starts if each.opens_family), end])]
+    return [
+        Problem(notes, range(start.line, stop), family, start.has_cost and start.is_named)
+        for start, stop in zip(starts, [*(each.line for each in starts[1:]), end], strict=True)
+        for family in families
+        if start.line in family
+    ]
+
+
+def _starts(notes: Notes) -> list[_Start]:
+    starts = [_Start(1, opens_family=True, is_named=True, has_cost=True)]
     model, has_met_a_cost = "", False
     since_cost: list[tuple[int, int]] = []  # the level and the line of each heading since a cost was last used
-    for (line, level, title), (stop, _, _) in pairwise([(1, 0, ""), *headings(notes.written), (end, 0, "")]):
+    for (line, level, title), (stop, _, _) in pairwise([(1, 0, ""), *headings(notes.written), (sys.maxsize, 0, "")]):
         within = [each for each in notes.statements if line <= each.formulas[0].line < stop]
         cost = next(filter(None, (_cost_in(each, notes) for each in within)), None)
         named = next((name for name, words in _MODELS.items() if re.search(words, title, re.IGNORECASE)), "")
@@ -101,21 +121,14 @@ def problems_in(notes: Notes) -> list[Problem]:
         is_another = bool(own and model and own != model)
         since_cost.append((level, line))
         if (named and is_another) or (cost and has_met_a_cost):
-            starts.append(line if named else min(since_cost)[1])  # the first of the highest level
-            family_starts += starts[-1:] if is_another else []
-            announced |= {starts[-1]} if named or not is_another else set()
+            first = line if named else min(since_cost)[1]  # the first heading of the highest level
+            starts.append(_Start(first, opens_family=is_another, is_named=bool(named) or not is_another))
             has_met_a_cost = False
         model = own or model
-        with_costs |= {starts[-1]} if cost else set()
+        starts[-1].has_cost |= cost is not None
         if cost or any(map(cost_of, nodes_of(Deriv, *notes.trees_of(within)))):
             has_met_a_cost, since_cost = True, []
-    families = [range(*ends) for ends in pairwise([*family_starts, end])]
-    return [
-        Problem(notes, range(start, stop), family, start in with_costs & announced)
-        for start, stop in pairwise([*starts, end])
-        for family in families
-        if start in family
-    ]
+    return starts
 
 
 def _cost_in(statement: Statement, notes: Notes) -> Expr | None:

@@ -138,7 +138,7 @@ def assume_sizes(comparison: Comparison, claim: Claim, reading: Reading) -> None
     _assume_bias(comparison, claim, reading)
     is_stacked = "X" in before | after or contains(comparison.both, Transpose)
     numbers = {each.sub for each in nodes_of(Sym, comparison.both) if each.name in PARAMETERS and each.sub}
-    by_any = {node.var.children for node in nodes_of(Deriv, comparison.both)} & {(Sym("j"),)}
+    by_any = {each.sub[-1:] for each in nodes_of(Sym, comparison.second) if each.name == "x"} & {(Sym("j"),)}
     has_no_model = not all(map(claim.context.find, nodes_of(Apply, claim.later.expr)))
     is_a_line = numbers - by_any == {(ZERO,), (ONE,)} or (numbers == {(ONE,)} and has_no_model)
     if (is_stacked or by_any) and is_a_line and reading.assumes("one_feature"):
@@ -153,8 +153,11 @@ def _assume_bias(comparison: Comparison, claim: Claim, reading: Reading) -> None
     renamed: dict[Expr, Expr] = {
         part: whole for whole, part in joined if whole != part and whole.name in before | after
     }
-    match sorted((before - after) & {*PARAMETER_LETTERS}), sorted((after - before) & {*PARAMETER_LETTERS}):
-        case [part], [whole] if "b" in before - after:  # wᵀx + b = θᵀx
+    match (
+        sorted((before - after) & {*PARAMETER_LETTERS}),
+        sorted((names_in(claim.later.expr) - before) & {*PARAMETER_LETTERS}),
+    ):
+        case [part], [whole] if "b" in before - after and "λ" not in before:  # wᵀx + b = θᵀx
             renamed[Sym(part)] = Sym(whole)
     is_marked = bool(_MARKED_X.search(claim.later.formula.text)) and not _MARKED_X.search(claim.earlier.formula.text)
     biases = [Sym("b"), *(Sym(name, (ZERO,)) for name in sorted(before & PARAMETERS) if is_marked)]

@@ -95,7 +95,11 @@ def repairs(line: Expr, other: Expr, right: Expr, found: Difference | None) -> I
             chain(_scaling(line, found), *ranks, _anywhere(line, _take_away), _anywhere(line, _rewrapping(other))),
             chain(_adding(line, other, right), _anywhere(line, _regrouping(right)), _anywhere(line, _inserting(right))),
             chain(_anywhere(line, _raising), _anywhere(line, _replacing(Add((other, line, right))))),
-            _anywhere(line, _adding_term(other, right)),
+            chain(
+                _anywhere(line, _misapplying(right)),
+                _renaming(line, right),
+                _anywhere(line, _adding_term(other, right)),
+            ),
         ]
     else:
         ranks.append(chain(_anywhere(line, _raising), _with_features(line, right), _anywhere(line, _inserting(right))))
@@ -204,9 +208,10 @@ def _inserting(right: Expr) -> Callable[[Expr, bool], Iterator[_Repair]]:
     ]
     factors = dict.fromkeys((*names, Transpose(Sym("X")))) if Sym("X") in names else {}
 
-    def repair(expr: Expr, _: bool) -> Iterator[_Repair]:
-        for place, factor in product(range(len(expr.factors) + 1), factors) if isinstance(expr, Mul) else ():
-            longer = Mul((*expr.children[:place], factor, *expr.children[place:]))
+    def repair(expr: Expr, is_whole: bool) -> Iterator[_Repair]:
+        parts = expr.factors if isinstance(expr, Mul) else (expr,) if is_whole and isinstance(expr, Sym) else ()
+        for place, factor in product(range(len(parts) + 1), factors) if parts else ():
+            longer = Mul((*parts[:place], factor, *parts[place:]))
             yield longer, Message("check.missing_factor", factor=text(factor))
 
     return repair
@@ -317,6 +322,41 @@ def _regrouping(right: Expr) -> Callable[[Expr, bool], Iterator[_Repair]]:
                 yield _instead(expr, replace(total, body=Mul((outside, total.body))))
 
     return repair
+
+
+def _misapplying(right: Expr) -> Callable[[Expr, bool], Iterator[_Repair]]:
+    """Rules that do not exist: Σab = Σa·Σb, ln(1 − a) = 1 − ln a, a chain rule that adds, a Σ that ∂/∂wⱼ spares."""
+    entries = [index for node in nodes_of(Deriv, right) if isinstance(node.var, Sym) for index in node.var.sub]
+
+    def repair(expr: Expr, _: bool) -> Iterator[_Repair]:
+        match expr:
+            case Mul([*rest, Sum(index, product=False) as one, Sum(product=False) as other]) if other.index == index:
+                yield _instead(expr, mul((*rest, replace(one, body=Mul((one.body, other.body))))))
+            case Add([Num(1), Neg(Call("log" | "ln" as name, chance))]):
+                yield _instead(expr, Call(name, Add((ONE, Neg(chance)))))
+            case Add([Deriv(), Deriv(), *_] as slopes):
+                yield _instead(expr, Mul(tuple(slopes)))
+            case Sum(str(index), body=body, product=False):
+                yield from (_instead(expr, substitute(body, {Sym(index): entry})) for entry in dict.fromkeys(entries))
+
+    return repair
+
+
+def _renaming(line: Expr, right: Expr) -> Iterator[_Repair]:
+    """A score in the place of its sigmoid throughout, or a name and 1 less it in each other's places."""
+    used = list(dict.fromkeys(node for node in walk(line) if isinstance(node, Sym | Apply)))
+    for share in dict.fromkeys(node.symbol for node in nodes_of(Named, right) if node.symbol.name in SHARES):
+        for score in (each for each in used if each.name == "z"):
+            yield swap(line, score, share), Message("check.throughout", written=text(score), right=text(share))
+    for name in used:
+        if (rest := Add((ONE, Neg(name)))) in nodes_of(Add, line):
+            yield _exchanged(line, name, rest), Message("check.exchanged", one=text(name), other=text(rest))
+
+
+def _exchanged(expr: Expr, one: Expr, other: Expr) -> Expr:
+    if expr in (one, other):
+        return other if expr == one else one
+    return expr.map(lambda child: _exchanged(child, one, other))
 
 
 def _adding_term(earlier: Expr, right: Expr) -> Callable[[Expr, bool], Iterator[_Repair]]:

@@ -51,9 +51,8 @@ def as_update(head: Expr, line: Line, context: Context) -> tuple[Sym, Line] | No
     """The variable and its new value, if that is made from the old: w := w − …, w_new = w − …, w_{t+1} = w_t − …."""
     indices = getattr(head, "indices", ())
     clocks = {part for index in indices if isinstance(index, Add) for part in (index, index.terms[0])}
-    if indices == (ONE,) and any(
-        node.var == Sym(getattr(head, "name", "")) for node in nodes_of(Deriv, line.expr)
-    ):  # w₁ = w₀ − …
+    by = {node.var for node in nodes_of(Deriv, line.expr)}
+    if isinstance(head, Sym) and indices == (ONE,) and Sym(head.name) in by:  # w₁ = w₀ − η dL/dw
         clocks = {ZERO, ONE}
 
     def is_time(index: Expr) -> bool:

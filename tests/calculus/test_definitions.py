@@ -107,6 +107,7 @@ def test_the_report_names_the_slip_and_the_step_that_shows_it():
         "J = 1/m Σ_i (y_i − w x_i) + λ/2 w²",
         "RSS = Σ_i (y_i − a − b x_i + b x̄)²",
         "J = ‖Xw − ηXg − y‖²",
+        "h(x) = wx\nJ = Σ_i (h(x_i − y_i)²",
         "S = Σ_i (y_i − ŷ_i)² / (y_i + ŷ_i)²",
         "σ(z) = 1/(1 + 1/e^z)",
         "u = −z\nσ = 1/(1 + e^u)",

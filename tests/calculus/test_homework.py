@@ -97,7 +97,7 @@ def test_wrong(notes, line):
     ("notes", "lines", "told"),
     [
         ("w := w - alpha*(w-3)", [1], "No cost"),
-        ("h(x) = w x\n∂h/∂w = x\nw := w - α(h(x) + y)x", [3], "No cost"),
+        ("h(x) = w x\n∂h/∂w = x\nw := w - α h(x) y", [3], "No cost"),
         (BOWL + "w := w - alpha*dJ/dw + beta*v", [3], "one learning rate"),
         (BOWL + "w = 1\nw := w - 0.1*dJ/dw = 1.4\nw := w - 0.1*dJ/dw = 1.72", [5], "new values"),
         (SHEET + "(x+1)^2 = 3x + 1", [4], "only if x = 1"),

@@ -140,7 +140,6 @@ def test_a_failure_that_no_small_slip_explains_is_neither_wrong_nor_passed(notes
         ("Σ_i ln(a_i^{y_i} b_i^{1 − y_i}) = Σ_i ((1 − y_i) ln a_i + y_i ln b_i)", "have changed places"),
         ("L = ln p_j\n∂L/∂z_j = ∂L/∂p_j + ∂p_j/∂z_j", "should be ∂L/∂pⱼ · ∂pⱼ/∂zⱼ"),
         ("J = ‖Xw − y‖²\nSet ∇J = 0.\nXᵀXw = y", "A factor is missing: Xᵀ"),
-        ("Σ_i y_i/a_i · a_i = Σ_i y_i\ny/a − 1/b\n= y/a − 1/b\n= (y − 1)/(a − b)", "does not equal"),
     ],
 )
 def test_the_repair_that_shows_a_step_wrong_is_named(step, told):
@@ -316,6 +315,8 @@ def test_only_a_sign_is_called_wrong_where_half_the_steps_are_not_checked():
     start = "J = Σ_{i=1}^m (w x_i − y_i)²\nu + 1 = \\int u\nv + 1 = \\int v\n"
     assert downslope.check(start + "dJ/dw = Σ_{i=1}^m (w x_i − y_i) x_i").first_wrong_line is None
     assert downslope.check(start + "dJ/dw = −2 Σ_{i=1}^m (w x_i − y_i) x_i").first_wrong_line == 4
+    cost, *unread = start.splitlines(keepends=True)
+    assert downslope.check(cost + "dJ/dw = Σ_{i=1}^m (w x_i − y_i) x_i\n" + "".join(unread)).first_wrong_line == 2
 
 
 def test_a_ridge_solution_with_no_cost_is_compared_with_the_usual_one():
@@ -401,6 +402,8 @@ def test_the_example_for_a_cross_entropy_has_a_label_of_0_or_1():
         r"$\frac{d}{dx} x^2 = 2x$, and $if \space h > 0, y = 1 \\ else \space y = 0$",
         "XᵀX = I\nJ = ‖y − Xw‖² + λ‖w‖²\n∇J = 2Xᵀ(Xw − y) + 2λw = 2XᵀXw − 2Xᵀy + 2λw = 0\n"
         "w = (XᵀX + λI)⁻¹Xᵀy\nw = 1/(1 + λ) · I Xᵀy",
+        "∇_w J = X(ŷ − y)",
+        "∂L/∂θ = ŷ − y",
         "dp/dt = p(1 + p)\nd²p/dt² = (1 + 2p) dp/dt",
         "Σ_i y_i (x_1 − x_i)^{−1/2}\n= Σ_i y_i / √(x_1 − x_i)",
         r"$\frac{\partial}{\partial w}(y^2) + 3w = 3w$",

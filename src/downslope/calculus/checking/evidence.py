@@ -28,16 +28,13 @@ from downslope.calculus.expression.names import INDEX_LETTERS, MADE_UP, symbols
 from downslope.calculus.expression.printing import text
 from downslope.calculus.expression.tree import (
     ZERO,
-    Add,
     Apply,
-    Cases,
     Deriv,
     Div,
     Expr,
     Matrix,
     Mul,
     Num,
-    Prime,
     Sum,
     Sym,
     contains,
@@ -81,7 +78,7 @@ def verdict(claim: Claim, failed: list[Failed], trials: Trials, habits: frozense
     details = [failure.misfit] if failure.misfit else []
     if not slip and found and _is_close(later, found):
         return Outcome(formula, "unreadable", Message("check.rounded"), notes, example=found)
-    is_plain = _is_plain(reading, failure) or _is_rearranged(claim, reading, failure)
+    is_plain = _is_plain(reading, failure)
     holds_but_at_zero = failure.comparer is not None and bool(failure.comparer.pinned)
     if not (slip or holds_but_at_zero or is_plain or _cannot_fit(claim, failure, trials)):
         return Outcome(formula, "unreadable", Message("check.unexplained"), notes, example=found, details=details)
@@ -219,16 +216,6 @@ def _is_plain(reading: Reading, failure: Failure) -> bool:
     if any(symbol.indices for symbol in used):
         return False
     return len(used) <= 1 or contains(failure.comparison.first, Deriv)
-
-
-def _is_rearranged(claim: Claim, reading: Reading, failure: Failure) -> bool:
-    """Whether it is plain algebra in mid-chain, with no name that the line before has not."""
-    before, after = claim.earlier.expr, claim.later.expr
-    both = Add((before, after))
-    if claim.earlier is claim.opening or reading.unknown or failure.misfit or failure.comparison.equations:
-        return False
-    used = [{node for node in walk(line) if isinstance(node, Sym | Apply)} for line in (before, after)]
-    return bool(used[1]) and used[1] <= used[0] and not contains(both, (Deriv, Prime, Sum, Cases, Matrix))
 
 
 def _cannot_fit(claim: Claim, failure: Failure, trials: Trials) -> bool:

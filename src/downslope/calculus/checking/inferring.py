@@ -25,7 +25,7 @@ from downslope.calculus.checking.mistyping import despite_a_near_miss
 from downslope.calculus.checking.near_misses import is_garbled_cost
 from downslope.calculus.checking.progress import Judging, Progress
 from downslope.calculus.checking.readings import Line
-from downslope.calculus.checking.slips import other_signs
+from downslope.calculus.checking.slips import plain_slips
 from downslope.calculus.checking.statements import Formula
 from downslope.calculus.checking.textbook import Textbook
 from downslope.calculus.expression.names import (
@@ -53,8 +53,8 @@ from downslope.messages import Message
 
 _MAX_GUESSES, _MAX_FAILED_GUESSES, _MAX_DOUBTS = 30, 200, 3
 """For a step; for a file; and of one definition."""
-_MAX_LIKELY_GUESSES, _MAX_SIGNS = 6, 8
-"""That are tried with each other, in the search for a slip."""
+_MAX_LIKELY_GUESSES = 6
+"""That are tried with each repair, in the search for a slip."""
 _UNDERSTOOD = {f"check.{cause}" for cause in ("only_if", "other_rate", "after_wrong", "after_unchecked")}
 """Why a step may not be checked although its names are clear. Another meaning would only excuse it."""
 UNDEFINED = {"check.no_definition", "check.independent", "check.new_name"}
@@ -76,7 +76,7 @@ def record(work: Progress, lines: list[Line], judge: Judging) -> Outcome:
     elif outcome.cause and outcome.cause.key not in _UNDERSTOOD:
         held = despite_undefined_names(work, lines, judge) if is_open else None
         outcome = held or _despite_the_cost(work, lines, judge, is_open=not outcome.slip) or outcome
-        if outcome.kind == "unreadable" and outcome.cause and outcome.cause.key in UNDEFINED:
+        if outcome.kind == "unreadable" and outcome.cause and outcome.cause.key in (*UNDEFINED, "check.no_cost"):
             outcome = _wrong_for_every_guess(work, lines, judge) or outcome
     work.outcomes.append(outcome)
     if outcome.kind != "holds":
@@ -103,7 +103,7 @@ def despite_undefined_names(work: Progress, lines: list[Line], judge: Judging) -
 
 
 def _wrong_for_every_guess(work: Progress, lines: list[Line], judge: Judging) -> Outcome | None:
-    """A step that no usual meaning bears out, and that one does once a term has the other sign, has that slip."""
+    """A step that no usual meaning bears out, and that one does after a plain repair, has that slip."""
     line, book = lines[-1], Textbook(work.context, work.notes, lines)
     is_regression = book.is_about_weights or any(map(cost_of, book.slopes))
     is_a_rule = len({getattr(node.body, "name", "") for node in walk(line.expr) if isinstance(node, Deriv | Prime)}) > 1
@@ -112,7 +112,8 @@ def _wrong_for_every_guess(work: Progress, lines: list[Line], judge: Judging) ->
     parts = abbreviations(work.context, work.notes, lines[-2].expr, line.expr) if lines[1:] else ()
     chances = (guess for guess in parts if all(name.name.startswith(PROBABILITY) for name in guess))
     guesses = [{}, *islice(chain(chances, book.for_what_is_undefined()), _MAX_LIKELY_GUESSES)]
-    tries = list(product(guesses, list(islice(other_signs(line.expr), _MAX_SIGNS))))
+    by = book.opening.var if isinstance(book.opening, Deriv) else next(iter(line.expr.children), None)
+    tries = list(product(guesses, plain_slips(line.expr, by if "x" in work.notes.names else None)))
     own = book.own_cost() if lines[1:] and not contains(line.expr, Deriv) else None  # an ℓᵢ may have either sign
     if own and own.head.name not in work.guessed:  # else it may be a likelihood
         tries.append(({}, (Neg(line.expr), Message("check.sign"))))

@@ -46,7 +46,9 @@ def withheld_if_misread(outcomes: list[Outcome]) -> list[Outcome]:
     is_half_read = len(causes) - causes.count("check.after_wrong") >= max(2, held)
 
     def is_weak(each: Outcome) -> bool:
-        return is_misread or (is_half_read and each.slip is not None and each.slip.key not in _SIGNS)
+        """The lines below a slip may fail because of it, so the trouble must have begun above."""
+        above = sum(other.kind == "unreadable" and other.line < each.line for other in outcomes)
+        return is_misread or (is_half_read and above > 1 and each.slip is not None and each.slip.key not in _SIGNS)
 
     doubt = Message("check.misread")
     return [

@@ -52,7 +52,7 @@ def as_meant(work: Progress, head: Sym | Apply, line: Line) -> Line:
         work.not_checked(line.formula, Message("check.idle_sum", written=text(found[0]), right=text(found[1])))
         meant = swap(meant, *found)
     misses = list(near_misses(meant, head, work.context.cues))
-    mended = [each.mended(meant) for each in _reported(work, line, misses)] or [meant]
+    mended = [each.mended(meant) for each in _reported(work, head, line, misses)] or [meant]
     if mended == [meant] and (verdict := _chances_that_miss_one(work, line) or _misfit(work, line)):
         work.outcomes.append(verdict)
     if mended != [line.expr]:
@@ -67,16 +67,18 @@ def report_what_was_never_compared(work: Progress) -> None:
     for formula in (each for statement in work.notes.statements for each in statement.formulas):
         if formula not in judged and (line := work.notes.line(formula)):
             head = ANY_COST if formula.is_extreme else None
-            _reported(work, line, list(near_misses(line.expr, head, work.context.cues)))
+            _reported(work, head, line, list(near_misses(line.expr, head, work.context.cues)))
 
 
-def _reported(work: Progress, line: Line, misses: list[NearMiss]) -> list[NearMiss]:
-    """The ways to mend the first slip that is certain. Later steps show which of them is meant."""
-    certain = [each for each in misses if each.is_certain]
-    parses = (each for each in line.trees if cross_entropies(each))  # a Σ or a minus may reach over both terms
-    if not certain or not all(any(near_misses(each, None, work.context.cues)) for each in parses if each != line.expr):
+def _reported(work: Progress, head: Sym | Apply | None, line: Line, misses: list[NearMiss]) -> list[NearMiss]:
+    """The ways to mend the first slip that is certain, in every parse. Later steps show which way is meant."""
+    if not (certain := [each for each in misses if each.is_certain]):
         return []
-    first = certain[0]
+    first, others = certain[0], list(line.trees)[1:]
+    if first.form == "cross_entropy":  # a parse in which the Σ stops short of its second term is none
+        others = list(filter(cross_entropies, others))
+    if not all(any(near_misses(each, head, work.context.cues)) for each in others):
+        return []
     work.outcomes = [each for each in work.outcomes if each.formula != line.formula or each.kind != "unreadable"]
     work.outcomes.append(Outcome(line.formula, "wrong", Message(f"check.form_{first.form}"), slip=first.slip))
     return [each for each in certain if each.written == first.written]

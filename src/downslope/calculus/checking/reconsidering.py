@@ -14,6 +14,7 @@ from downslope.calculus.checking.inferring import UNDEFINED, first_that_holds, n
 from downslope.calculus.checking.progress import Judging, Progress
 from downslope.calculus.checking.readings import Line
 from downslope.calculus.checking.textbook import Textbook
+from downslope.messages import Message
 
 _NOT_FOLLOWED = UNDEFINED | {"check.vector", "check.flat"}
 _NOT_FOLLOWED |= {f"calculus.{cause}" for cause in ("circular", "not_a_vector", "no_such_part")}
@@ -25,7 +26,9 @@ def reconsider(work: Progress) -> None:
     for outcome, context, lines, judge in work.postponed:
         latest = outcome
         if fuller := context.completed_from(final, [line.expr for line in lines]):
-            work.judge.seeks_slips = outcome.kind != "wrong"  # that one has its slip already
+            # The search for a slip is most of the work, and a step that had one had all its names defined.
+            was_searched = outcome.cause == Message("check.unexplained") and fuller.totals == context.totals
+            work.judge.seeks_slips = outcome.kind != "wrong" and not was_searched
             again = judge(fuller, lines[-1])
             if again.kind == "holds" or (again.kind, outcome.kind) == ("wrong", "unreadable"):
                 latest = again

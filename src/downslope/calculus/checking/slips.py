@@ -6,6 +6,7 @@ from fractions import Fraction
 from itertools import chain, islice, pairwise, product
 
 from downslope.calculus.checking.customs import (
+    LABELS,
     PREDICTIONS,
     SHARES,
     count_logarithms,
@@ -57,7 +58,7 @@ from downslope.calculus.expression.tree import (
 )
 from downslope.messages import Message
 
-_MAX_REPAIRS = 300
+_MAX_REPAIRS, _MAX_SIGNS = 300, 8
 _MAX_STRAY_SIZE = 6
 """Of a divisor that may have crept in. A larger one was meant, and so the line before was misread."""
 _SHARES = (*PREDICTIONS, "g", "σ", "sigmoid")
@@ -120,15 +121,41 @@ def repairs(line: Expr, other: Expr, right: Expr, found: Difference | None) -> I
                 yield rank, repaired, slip
 
 
-def other_signs(line: Expr) -> Iterator[_Repair]:
-    """With one term of a sum turned round. The sign of the whole, or of the b of wx − b, may be a convention."""
+def plain_slips(line: Expr, by: Expr | None) -> Iterator[_Repair]:
+    """The repairs that no cost's own conventions could call for, in a gradient `by` the weights, or in any line.
+
+    The sign of the whole may be a convention, as may a number before it, and the sign of the b of wx − b.
+    """
 
     def turned(expr: Expr, _: bool) -> Iterator[_Repair]:
         for place, term in enumerate(expr.terms if isinstance(expr, Add) else ()):
             if unsigned(term) != Sym("b"):
                 yield _with_other_sign(expr, place)
 
-    return _anywhere(line, turned)
+    def in_matrices(expr: Expr, _: bool) -> Iterator[_Repair]:
+        X = Sym("X")
+        for place, factor in enumerate(expr.factors[:-1] if isinstance(expr, Mul) else ()):
+            is_used_twice = list(nodes_of(Sym, expr)).count(X) > 1  # alone, it may have a sample in each column
+            if factor == X and is_used_twice and names_in(expr.children[place + 1]) & LABELS:
+                yield with_child(expr, place, Transpose(X)), Message("check.missing_transpose", part="X")
+            elif factor == Mul((Transpose(X), X)):
+                inverse, slip = _instead(factor, Pow(factor, Neg(ONE)))
+                yield with_child(expr, place, inverse), slip
+
+    yield from islice(_anywhere(line, turned), _MAX_SIGNS)
+    yield from _anywhere(line, in_matrices)
+    if isinstance(by, Sym) and by.name in PARAMETER_LETTERS and not has_matrices(line):
+        yield from _lost_feature(line, by)
+
+
+def _lost_feature(line: Expr, weight: Sym) -> Iterator[_Repair]:
+    """(h − y) with no x after it."""
+    has_feature = any(getattr(each, "name", "") == "x" for node in nodes_of(Mul, line) for each in node.factors)
+    for residual in () if has_feature else nodes_of(Add, line):
+        for label in map(unsigned, residual.terms):
+            if isinstance(label, Sym) and label.name == "y" and len(residual.terms) == 2 and ONE not in residual.terms:
+                x = Sym("x", (*label.sub, *weight.sub), label.row)
+                yield swap(line, residual, Mul((residual, x))), Message("check.missing_factor", factor=text(x))
 
 
 def _with_other_sign(terms: Expr, place: int) -> _Repair:

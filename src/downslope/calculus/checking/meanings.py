@@ -126,12 +126,12 @@ class NameExpander(Expander):
 
     def _given_its_sample(self, use: Apply, head: Apply) -> Expr:
         """P(y) is short for P(y | x), either in the definition or in its use."""
-        label, *given = use.args
-        if not isinstance(label, Sym) or label.name not in ("y", "Y") or {len(use.args), len(head.args)} != {1, 2}:
+        label, last = use.args[0], use.args[-1]
+        if not isinstance(label, Sym) or label.name not in ("y", "Y") or abs(len(use.args) - len(head.args)) > 1:
             return super()._name(use)
-        if given:
-            return substitute(super()._name(replace(use, args=(label,))), {Sym("x"): self.write(given[0])})
-        return super()._name(replace(use, args=(label, Sym("x", label.sub, label.row))))
+        if len(use.args) > len(head.args):
+            return substitute(super()._name(replace(use, args=use.args[:-1])), {Sym("x"): self.write(last)})
+        return super()._name(replace(use, args=(*use.args, Sym("x", label.sub, label.row))))
 
     def _undefined(self, use: Sym) -> Expr:
         indexed = self._with_indices(use)

@@ -191,6 +191,8 @@ class Naming:
     def _name(self, symbol: Sym) -> Expr:
         if symbol.name == "e" and symbol.sub[:1] == (Sym("y"),):
             return self._name(Sym("e_y", symbol.sub[1:]))
+        if symbol.sub == (Sym("y"), Sym("i")):  # p_{yi} is the share of sample i's class
+            return replace(symbol, sub=(Sym("y", (Sym("i"),)),))
         if symbol.name == ONES.name and _tag(symbol) in ("m", "n", "N"):  # its length
             return replace(symbol, sub=())
         if symbol.name in ("𝟏_y", "e_y", "onehot_y"):

@@ -14,6 +14,7 @@ from downslope.calculus.checking.customs import (
     PARAMETERS,
     PREDICTIONS,
     SHARES,
+    VARIANCE,
     count_logarithms,
     cross_entropies,
     is_cost,
@@ -90,10 +91,12 @@ def near_misses(expr: Expr, head: Sym | Apply | None, cues: frozenset[str]) -> I
         yield from _softmax(fraction)
     yield from _normal_density(expr)
     if is_cost(name) and not contains(expr, Deriv):
-        yield from _negated_logarithms(expr, cues) if count_logarithms(expr) else _squared_error(expr, name)
+        yield from _negated_logarithms(expr, name, cues) if count_logarithms(expr) else _squared_error(expr, name)
         yield from _penalty(expr)
     elif head and name in _SIGMOIDS and (name in ("σ", "sigmoid") or "sigmoid" in cues or names_in(expr) & PARAMETERS):
         yield from _sigmoid(expr, head)
+    if head and "softmax" in cues and name in (*SHARES, "y"):
+        yield from _garbled_softmax(expr, head)
 
 
 def is_chance(expr: Expr) -> bool:
@@ -122,6 +125,7 @@ def _sigmoid(body: Expr, head: Sym | Apply) -> Iterator[NearMiss]:
         case Pow(Add([one, other]), Neg(Num(1) as top)):
             pass
         case _:
+            yield from _garbled_sigmoid(body, head)
             return
     term = other if one == ONE else one
     if ONE not in (one, other) or not is_exponential(power := unsigned(term)) or top not in (ONE, power):
@@ -132,6 +136,27 @@ def _sigmoid(body: Expr, head: Sym | Apply) -> Iterator[NearMiss]:
         is_by_name = head.name in ("σ", "sigmoid") and head.children == (score,)
         is_no_chance = term != power and bool(names_in(score) & PARAMETERS)
         yield NearMiss("sigmoid", body, Div(ONE, Add((ONE, Pow(E, Neg(score))))), is_by_name or is_no_chance)
+
+
+def _garbled_sigmoid(body: Expr, head: Sym | Apply) -> Iterator[NearMiss]:
+    """As 1/1 + e⁻ᶻ is, under the sigmoid's own name."""
+    is_of_its_parts = E in walk(body) and {*nodes_of(Num, body)} == {ONE} and {*nodes_of(Sym, body)} == {*head.children}
+    if head.name in ("σ", "sigmoid") and len(head.children) == 1 and is_of_its_parts:
+        yield NearMiss("sigmoid", body, Div(ONE, Add((ONE, Pow(E, Neg(head.children[0]))))), is_certain=False)
+
+
+def _garbled_softmax(body: Expr, head: Sym | Apply) -> Iterator[NearMiss]:
+    """Any other fraction of a score's exponential and of one Σ or Π."""
+    totals, scores, own = list(nodes_of(Sum, body)), names_in(body) - INDEX_LETTERS - set("NKCV"), free_indices(head)
+    if isinstance(body, Div) and len(totals) == len(scores) == len(own) == 1 and totals[0].index not in (None, *own):
+        top, term = (Pow(E, Sym(min(scores), (Sym(index or ""),))) for index in (own[0], totals[0].index))
+        usual = Div(top, replace(totals[0], body=term, product=False))
+        if _in_powers_of_e(body) != usual and any(map(is_exponential, walk(body))):
+            yield NearMiss("softmax", body, usual, is_certain=False)
+
+
+def _in_powers_of_e(expr: Expr) -> Expr:
+    return Pow(E, expr.arg) if isinstance(expr, Call) and is_exponential(expr) else expr.map(_in_powers_of_e)
 
 
 def _softmax(fraction: Div) -> Iterator[NearMiss]:
@@ -221,10 +246,11 @@ def _likelihood(total: Sum) -> Iterator[NearMiss]:
             yield NearMiss("likelihood", total, replace(total, product=False))
 
 
-def _negated_logarithms(cost: Expr, cues: frozenset[str]) -> Iterator[NearMiss]:
+def _negated_logarithms(cost: Expr, name: str, cues: frozenset[str]) -> Iterator[NearMiss]:
     """A cross-entropy with no minus sign, where no words make it a likelihood."""
     is_signed = _is_negative(cost) or any(map(count_logarithms, nodes_of(Neg, cost)))
-    if _weighted_logarithms(cost) and not is_signed and cues & {"entropy", "likelihood", "ascent"} == {"entropy"}:
+    is_a_loss = ("entropy" in cues or name == "J") and cues.isdisjoint(("likelihood", "ascent"))
+    if _weighted_logarithms(cost) and is_a_loss and not is_signed:
         yield NearMiss("cross_entropy", cost, Neg(cost), is_certain=False)
 
 
@@ -242,6 +268,8 @@ def _normal_density(expr: Expr) -> Iterator[NearMiss]:
                 elif not _is_negative(exponent) and (PI in divisors or PI not in walk(expr)):  # or it may be 1/p
                     yield NearMiss("normal", exponent, Neg(exponent))
                 yield from _signs_of_residual(error, is_whole=True)
+                if (root := Call("sqrt", Mul((TWO, PI, Sym("σ"))))) in divisors and VARIANCE in walk(exponent):
+                    yield NearMiss("normal_scale", root, Call("sqrt", Mul((TWO, PI, VARIANCE))))
 
 
 def _squared_error(cost: Expr, name: str) -> Iterator[NearMiss]:

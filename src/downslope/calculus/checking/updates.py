@@ -35,6 +35,7 @@ from downslope.calculus.expression.tree import (
     Prime,
     Sum,
     Sym,
+    Transpose,
     contains,
     nodes_of,
     number,
@@ -76,7 +77,8 @@ def as_update(head: Expr, line: Line, context: Context) -> tuple[Sym, Line] | No
     target = timeless(head)
     if not isinstance(target, Sym) or (context.find(target) and target.name not in PARAMETERS):
         return None
-    if isinstance(line.expr, Matrix) or (target.name in ("x", "X") and isinstance(line.expr, Div)):
+    is_listed = isinstance(line.expr.arg if isinstance(line.expr, Transpose) else line.expr, Matrix)
+    if is_listed or (target.name in ("x", "X") and isinstance(line.expr, Div)):
         return None
     source = next((each.line for each in reversed(context.meanings) if each.head == line.expr and each.line), line)
     value = Line(source.formula, {timeless(tree): notes for tree, notes in source.trees.items()})

@@ -239,6 +239,8 @@ class Builder:
             bottom = deque([queue.popleft(), queue.popleft()])
             if queue and len(top) > 1 and bottom[1].atom in self.notation.functions and queue[0].kind == "group":
                 bottom.append(queue.popleft())
+            elif factor.scripts and len(queue) > 1 and queue[0].kind == "PARTIAL" and not queue[0].join:  # ∂²J/∂w∂b
+                bottom += (queue.popleft(), queue.popleft())
             scripts: tuple[Any, ...] = ()
         elif halves := factor.derivative_halves():
             (top, bottom), scripts = halves, factor.scripts

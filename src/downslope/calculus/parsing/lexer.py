@@ -77,7 +77,7 @@ _TRANSPOSED_ROW = re.compile(rf"(\^\{{\s*\(\w\))\s*(?:\^?{_T}|\^?\{{{_T}\}})\s*\
 _MATRIX_FUNCTION = re.compile(
     r"(?:(?:np|numpy|torch)\.(?:linalg\.)?|\\(?:operatorname|mathrm|text)\s*\{|\\)?"
     r"(?P<name>[tT]r(?:ace)?|diag|p?inv|solve|norm|dot|matmul|multiply|outer|transpose|mean|logsumexp|[sS]oft(?:max|plus)|eye|square|max(?:imum)?)"
-    r"(?:(?<=[a-z])\}|(?![a-z]))(?=\s*(?:\\left)?[(\[]|(?<=tr)\s*(?:\\[,; ]\s*)?[A-Z\\]|(?<=tr\})(?!\s*[_^]))"
+    r"(?:(?<=[a-z])\}|(?![a-z]))(?=\s*(?:\\left)?[(\[]|(?<=tr)\s*(?:\\[,; ]\s*)?[A-Z\\{]|(?<=tr\})(?!\s*[_^]))"
 )
 _MEAN = re.compile(r"\\(?:overline|bar)(?=\{[xyXY](?:[ xyXY]*[xyXY]|\^\{?2\}?)\})")
 _EXPECTATION = re.compile(r"\\mathbb *\{?E|(?<![A-Za-z])(?:\\[a-z]+\{)?(?:E|[Vv]ar|[Cc]ov)\}?\s*(?:\\left)?\[")
@@ -89,7 +89,8 @@ _ENDS_OPERAND = {"NUMBER", "NAME", "PRIME", "_CLOSE", "_BRACE_END", "_BAR_END", 
 _BRACKETED = r"\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"
 _BRACED = r"(?:[^{}]|\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*\})*"
 _D_OVER_D = re.compile(
-    rf"(?<![A-Za-z_\\])(d)(?:\^2)? ?[\w\\]{{0,40}}(?:{_BRACKETED})?(?:\^\d)? ?/ ?(d) ?([A-Za-z]+|[^\W\d]|\\|\()"
+    rf"(?<![A-Za-z_\\])(d)(?:\^2)? ?(?:log |ln )?[\w\\]{{0,40}}(?:{_BRACKETED})?(?:\^\d)?"
+    r" ?/ ?(d) ?([A-Za-z]+|[^\W\d]|\\|\()"
 )
 _D_OVER = re.compile(rf"\{{\s*(d){_BRACED}?\\over\s+(d)\s*[^\s}}+\-*/^_]")
 _D_FRACTION = re.compile(rf"\\[dt]?frac\s*(?:\{{\s*(d){_BRACED}\}}|(d))\s*\{{\s*(d)\s*[^\s}}+\-*/^_]")

@@ -15,7 +15,6 @@ CERTAIN = {
     "sigmoid, with its exponent's sign lost": "σ(z) = 1/(1 + e^{«−¦»z})",
     "sigmoid, upside down": "σ(z) = «1¦e^{−z}»/(1 + e^{−z})",
     "sigmoid, as a power": "σ(z) = (1 «+¦−» e^{−z})^{−1}",
-    "a model with 1 − e": LOGISTIC + "h = 1/(1 «+¦−» e^{−wx})",
     "softmax, above the line": "p_i = «e^{z_i}¦z_i» / Σ_k e^{z_k}",
     "softmax, below the line": "p_i = e^{z_i} / Σ_k «e^{z_k}¦z_k»",
     "cross-entropy, with 1 + y": "L = −y ln a − (1 «−¦+» y) ln(1 − a)",
@@ -41,6 +40,7 @@ CERTAIN = {
     "a model that is only stated": "Π_i P(y_i | x_i) = Π_i a_i^{y_i} (1 «−¦+» a_i)^{1 − y_i}",
 }
 SHOWN_BY_A_STEP = {
+    "a model with 1 − e": "h = 1/(1 «+¦−» e^{−wx})\nh/(1 − h) = e^{wx}",
     "a model's exponent": "h = 1/(1 + e^{«−¦»wx})\ndh/dw = h(1 − h)x",
     "an intercept outside the exponent's bracket": "h = 1/(1 + e^{«−(wx + b)¦−wx + b»})\n∂h/∂b = h(1 − h)",
     "an intercept outside the residual's bracket": "J = Σ_i (y_i − w x_i «−¦+» b)²\n∂J/∂b = −2 Σ_i (y_i − w x_i − b)",
@@ -106,6 +106,8 @@ def test_the_report_names_the_slip_and_the_step_that_shows_it():
         "ℓ = y ln p + (m − y) ln(1 − p)",
         "Z = Σ_y p^y (1 − p)^{1 − y}",
         "L = (wx + y)²",
+        "F(y) = (y + a)²",
+        LOGISTIC + "h(x) = 1/(1 − e^{θx})",
         "error = Σ_i (y_i − ŷ_i)",
         "J = 1/2 Σ_i |w x_i − y_i|",
         "J = 1/m Σ_i (y_i − w x_i) + λ/2 w²",

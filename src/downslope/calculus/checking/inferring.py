@@ -113,7 +113,7 @@ def _wrong_for_every_guess(work: Progress, lines: list[Line], judge: Judging) ->
     chances = (guess for guess in parts if all(name.name.startswith(PROBABILITY) for name in guess))
     guesses = [{}, *islice(chain(chances, book.for_what_is_undefined()), _MAX_LIKELY_GUESSES)]
     by = book.opening.var if isinstance(book.opening, Deriv) else next(iter(line.expr.children), None)
-    tries = list(product(guesses, plain_slips(line.expr, by if "x" in work.notes.names else None)))
+    tries = list(product(guesses, plain_slips(line.expr, by, has_x="x" in work.notes.names)))
     own = book.own_cost() if lines[1:] and not contains(line.expr, Deriv) else None  # an ℓᵢ may have either sign
     if own and own.head.name not in work.guessed:  # else it may be a likelihood
         tries.append(({}, (Neg(line.expr), Message("check.sign"))))

@@ -134,8 +134,7 @@ def _sigmoid(body: Expr, head: Sym | Apply) -> Iterator[NearMiss]:
     score = add(_turned(each) if _is_negative(each) else each for each in terms)
     if term != power or all(map(_is_negative, terms)) != (top == ONE):
         is_by_name = head.name in ("σ", "sigmoid") and head.children == (score,)
-        is_no_chance = term != power and bool(names_in(score) & PARAMETERS)
-        yield NearMiss("sigmoid", body, Div(ONE, Add((ONE, Pow(E, Neg(score))))), is_by_name or is_no_chance)
+        yield NearMiss("sigmoid", body, Div(ONE, Add((ONE, Pow(E, Neg(score))))), is_certain=is_by_name)
 
 
 def _garbled_sigmoid(body: Expr, head: Sym | Apply) -> Iterator[NearMiss]:
@@ -295,7 +294,8 @@ def _signs_of_residual(residual: Expr, is_whole: bool) -> Iterator[NearMiss]:
         meant = residual.map(lambda term: _turned(term) if term in turned else term)
         # A line may be fitted as y = −wx, but nobody turns the sign of a prediction or of X.
         is_prediction = getattr(alike[0], "name", "") in PREDICTIONS or "X" in names_in(alike[0])
-        yield NearMiss("squares", residual, meant, is_whole and is_prediction and len(terms) == 2)
+        is_of_data = bool(names_in(residual) & {"x", "X", "ŷ", "i"})  # and no (t + a)² of plain calculus
+        yield NearMiss("squares", residual, meant, is_whole and is_prediction and is_of_data and len(terms) == 2)
 
 
 def _squares_in(expr: Expr) -> list[Expr]:

@@ -121,14 +121,16 @@ def repairs(line: Expr, other: Expr, right: Expr, found: Difference | None) -> I
                 yield rank, repaired, slip
 
 
-def plain_slips(line: Expr, by: Expr | None) -> Iterator[_Repair]:
+def plain_slips(line: Expr, by: Expr | None, has_x: bool) -> Iterator[_Repair]:
     """The repairs that no cost's own conventions could call for, in a gradient `by` the weights, or in any line.
 
     The sign of the whole may be a convention, as may a number before it, and the sign of the b of wx − b.
+    Unless the notes have an x somewhere, the weights may be the scores.
     """
 
     def turned(expr: Expr, _: bool) -> Iterator[_Repair]:
-        for place, term in enumerate(expr.terms if isinstance(expr, Add) else ()):
+        is_update = expr is line and line.children[:1] == (by,)  # the sign of its step is that of the whole gradient
+        for place, term in enumerate(expr.terms if isinstance(expr, Add) and not is_update else ()):
             if unsigned(term) != Sym("b"):
                 yield _with_other_sign(expr, place)
 
@@ -144,7 +146,9 @@ def plain_slips(line: Expr, by: Expr | None) -> Iterator[_Repair]:
 
     yield from islice(_anywhere(line, turned), _MAX_SIGNS)
     yield from _anywhere(line, in_matrices)
-    if isinstance(by, Sym) and by.name in PARAMETER_LETTERS and not has_matrices(line):
+    # β, θ₁ or w₂ may be the intercept.
+    is_a_slope = isinstance(by, Sym) and by.name in PARAMETER_LETTERS and (by == Sym("w") or free_indices(by))
+    if isinstance(by, Sym) and is_a_slope and has_x and not has_matrices(line):
         yield from _lost_feature(line, by)
 
 

@@ -204,8 +204,7 @@ def only_names_something(work: Progress, left: Formula) -> bool:
     if error := work.notes.error(left):
         is_call = error.cause.key == "calculus.unknown_function" and re.fullmatch(r"\w+\([^()]*\)", left.text)
         is_call = is_call or (error.cause.key == "calculus.expectation" and re.fullmatch(r"[^-+=]*\]", left.text))
-        is_shorthand = re.fullmatch(r"(?:\\partial|∂)[^/=+-]{1,12}", left.text)  # ∂w = ∂L/∂w, as dw is
-        return bool(is_call or is_shorthand or not re.search("[A-Za-z0-9α-ω]", left.text))
+        return bool(is_call or not re.search("[A-Za-z0-9α-ω]", left.text))
     return is_in_words(work, left) and not work.notes.is_mentioned_again(left)
 
 
